@@ -1,0 +1,176 @@
+//! A scripted competition for the embedded chain.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use regnal_events::{Block, Blocks, Rulebook};
+use serde::{Deserialize, Deserializer, de};
+
+use crate::{Error, Override, Preset};
+
+/// About 40 years of chain time. A larger number is a slip, and would run for hours.
+const LAST_BLOCK: Block = Block(100_000_000);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    #[serde(deserialize_with = "preset")]
+    pub rules: Preset,
+    /// Overrides of the preset that hold from the start.
+    #[serde(default)]
+    pub set: Override,
+    #[serde(deserialize_with = "suites")]
+    pub suite: Vec<NewSuite>,
+    /// Stands in for the node's secret, so that a scenario always draws the same samples.
+    #[serde(default)]
+    pub seed: u64,
+    #[serde(default = "one_block")]
+    pub run_blocks: Blocks,
+    pub until: Option<Block>,
+    #[serde(default)]
+    pub submit: Vec<Submit>,
+    #[serde(default)]
+    pub rule: Vec<NewRules>,
+    #[serde(default)]
+    pub deregister: Vec<Deregister>,
+    #[serde(default)]
+    pub outage: Vec<Outage>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewSuite {
+    pub block: Block,
+    #[serde(alias = "suite")]
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Submit {
+    pub block: Block,
+    #[serde(deserialize_with = "miner")]
+    pub miner: String,
+    pub package: PathBuf,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewRules {
+    pub block: Block,
+    pub set: Override,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Deregister {
+    pub block: Block,
+    #[serde(deserialize_with = "miner")]
+    pub miner: String,
+}
+
+/// The node is down from `block`, for `blocks`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Outage {
+    pub block: Block,
+    pub blocks: Blocks,
+}
+
+impl Scenario {
+    /// Reads a scenario. Its paths are relative to its file, and each list is put in block order.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let at_file =
+            |problem: &dyn std::fmt::Display| Error(format!("{}: {}", path.display(), problem.to_string().trim_end()));
+        let text = fs::read_to_string(path).map_err(|error| at_file(&error))?;
+        let mut scenario: Self = toml::from_str(&text).map_err(|error| at_file(&error))?;
+
+        let dir = path.parent().unwrap_or(Path::new(""));
+        let suites = scenario.suite.iter_mut().map(|suite| &mut suite.path);
+        for path in suites.chain(scenario.submit.iter_mut().map(|submit| &mut submit.package)) {
+            *path = dir.join(&*path);
+            if !path.exists() {
+                return Err(at_file(&format_args!(
+                    "{} does not exist; paths are relative to this file",
+                    path.display()
+                )));
+            }
+        }
+        scenario.suite.sort_by_key(|suite| suite.block);
+        scenario.submit.sort_by_key(|submit| submit.block);
+        scenario.rule.sort_by_key(|rule| rule.block);
+        scenario.deregister.sort_by_key(|deregister| deregister.block);
+        scenario.outage.sort_by_key(|outage| outage.block);
+        scenario.check().map_err(|problem| at_file(&problem))?;
+        Ok(scenario)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.suite.is_empty() {
+            return Err("there is no suite; add `suite = \"path/to/suite.yaml\"`".into());
+        }
+        if self.last_block().max(self.until.unwrap_or_default()).max(Block(self.run_blocks.0)) > LAST_BLOCK {
+            return Err(format!("a scenario must end by block {LAST_BLOCK}"));
+        }
+        if self.outage.iter().any(|outage| outage.block == Block(0)) {
+            return Err("an outage cannot begin at block 0, where the node first starts".into());
+        }
+        let mut commitments = BTreeSet::new();
+        if let Some(Submit { block, miner, .. }) =
+            self.submit.iter().find(|submit| !commitments.insert((submit.block, &submit.miner)))
+        {
+            return Err(format!(
+                "{miner} submits twice in block {block}, and the chain keeps only one; move one to another block"
+            ));
+        }
+        let is_known = |leaver: &&Deregister| {
+            self.submit.iter().any(|submit| submit.miner == leaver.miner && submit.block < leaver.block)
+        };
+        match self.deregister.iter().find(|leaver| !is_known(leaver)) {
+            Some(Deregister { block, miner }) => {
+                Err(format!("{miner} is deregistered at block {block}, but no earlier [[submit]] registers it"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The last block in which the script does anything.
+    pub fn last_block(&self) -> Block {
+        let blocks = (self.suite.iter().map(|suite| suite.block))
+            .chain(self.submit.iter().map(|submit| submit.block))
+            .chain(self.rule.iter().map(|rule| rule.block))
+            .chain(self.deregister.iter().map(|deregister| deregister.block))
+            .chain(self.outage.iter().map(|outage| outage.block + outage.blocks));
+        blocks.max().unwrap_or_default()
+    }
+
+    /// The rules after the first `changes` of the scripted changes.
+    pub fn rules_after<R: Rulebook>(&self, changes: usize) -> Result<R::Rules, Error> {
+        self.rules.rules::<R>([&self.set].into_iter().chain(self.rule.iter().take(changes).map(|rule| &rule.set)))
+    }
+}
+
+fn one_block() -> Blocks {
+    Blocks(1)
+}
+
+fn preset<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Preset, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+}
+
+/// `Alice` and `alice` are one development key.
+fn miner<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let name = String::deserialize(deserializer)?.trim().to_lowercase();
+    if name.is_empty() { Err(de::Error::custom("a miner needs a name")) } else { Ok(name) }
+}
+
+/// TOML allows a key only once, so a scenario has either `suite = "…"` or a list of `[[suite]]`.
+fn suites<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<NewSuite>, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(path) => Ok(vec![NewSuite { block: Block(0), path: path.into() }]),
+        list => list.try_into().map_err(de::Error::custom),
+    }
+}

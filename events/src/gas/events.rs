@@ -1,0 +1,196 @@
+//! The facts and verdicts of GAS. See [`crate::codec`] before changing one.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Lane, Measurement, Window};
+use crate::{Block, Digest, Hotkey, Profile};
+
+/// Names a commitment. Submissions sort in their order of priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Submission {
+    pub block: Block,
+    pub hotkey: Hotkey,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fact {
+    /// The operator called for a new benchmark version, from the suite file with this hash.
+    Announced {
+        lane: Lane,
+        suite: Digest,
+    },
+    Frozen(Window),
+    Fetched {
+        submission: Submission,
+        fetched: Fetched,
+    },
+    Ran {
+        run: RunId,
+        profile: Profile,
+        outcome: Outcome,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fetched {
+    /// The store works, and has nothing of an allowed size under the key.
+    Missing(String),
+    Found {
+        file_hash: Digest,
+        inspection: Inspection,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Inspection {
+    Sound {
+        name: String,
+        lane: Lane,
+    },
+    /// The miner's fault.
+    Broken(String),
+    /// Our fault: the rules allow it, and this release cannot run it.
+    Unsupported(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum RunKind {
+    Exam,
+    Full,
+    /// The king's full run on a new version.
+    Defence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunId {
+    pub kind: RunKind,
+    pub lane: Lane,
+    pub version: u32,
+    pub submission: Submission,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    Measured {
+        measurement: Measurement,
+        evidence: Digest,
+    },
+    /// The model cannot be loaded, or gave a logit that is not finite.
+    Broken(String),
+    OutOfTime,
+    OutOfMemory,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    Refused {
+        submission: Submission,
+        refusal: Refusal,
+    },
+    /// It waits, holding nobody up, for a release that can run it.
+    Deferred(Submission),
+    Admitted(Submission),
+    /// An exam that ended early has fewer `answered` samples than the window.
+    ExamFailed {
+        submission: Submission,
+        wrong: u64,
+        answered: u64,
+    },
+    /// It passed the exam, and is the hotkey's one counted submission.
+    Confirmed {
+        submission: Submission,
+        wrong: u64,
+        answered: u64,
+    },
+    RunFailed {
+        submission: Submission,
+        kind: RunKind,
+        reason: String,
+    },
+    Scored {
+        submission: Submission,
+        version: u32,
+        score: f64,
+    },
+    /// Its score is on a version that closed before its turn came.
+    Requeued(Submission),
+    /// Later results have waited long enough for it.
+    SetAside(Submission),
+    /// Its turn has come during a defence.
+    Held(Submission),
+    /// `bar` is the score of the king that it beat, if there was one.
+    Crowned {
+        submission: Submission,
+        lane: Lane,
+        score: f64,
+        bar: Option<f64>,
+    },
+    FellShort {
+        submission: Submission,
+        score: f64,
+        bar: f64,
+    },
+    /// It is the king's own package.
+    Rescored {
+        submission: Submission,
+        lane: Lane,
+        score: f64,
+    },
+    DefenceOpened {
+        lane: Lane,
+        version: u32,
+    },
+    Defended {
+        lane: Lane,
+        score: f64,
+    },
+    Deposed {
+        lane: Lane,
+        deposal: Deposal,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Refusal {
+    Missing(String),
+    HashMismatch,
+    Copy {
+        of: Submission,
+    },
+    Broken(String),
+    HotkeyUsed,
+    /// It was still waiting when the hotkey committed again.
+    Superseded,
+    Deregistered,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Deposal {
+    RunFailed(String),
+    OutOfTime,
+    Deregistered,
+}
+
+impl fmt::Display for Submission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.hotkey, self.block)
+    }
+}
+
+impl fmt::Display for RunKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Exam => "exam",
+            Self::Full => "full",
+            Self::Defence => "defence",
+        })
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/v{}/{}", self.kind, self.lane, self.version, self.submission)
+    }
+}

@@ -1,0 +1,72 @@
+//! The work that GAS asks of the node. Each job holds all that is needed to do it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Commitment, Draw, Gas, Limits, RunId, RunKind, Submission, Window};
+use crate::{
+    Block, Digest,
+    jobs::{Job, Owed},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fetch {
+    pub submission: Submission,
+    pub commitment: Commitment,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Freeze {
+    pub version: u32,
+    pub suite: Digest,
+    pub draw: Draw,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    pub file_hash: Digest,
+    pub window: Window,
+    pub seconds: u64,
+    /// An exam may end once it has more wrong answers than this.
+    pub tolerated: Option<u64>,
+}
+
+impl Gas {
+    pub(super) fn jobs(&self) -> Vec<Owed<Self>> {
+        let mut jobs = Vec::new();
+        for (&lane, throne) in &self.thrones {
+            if let Some(next) = &throne.announced {
+                let freeze = Freeze { version: next.version, suite: next.suite, draw: self.rules.draw(lane) };
+                jobs.push(Owed::new(format!("freeze/{lane}/v{}", next.version), next.at, Job::Freeze(freeze)));
+            }
+            if let (Some(id), Some(king)) = (throne.defence_run(), &throne.king) {
+                jobs.extend(self.run_job(id, king.package.file_hash, throne.frozen_at));
+            }
+        }
+        for (&submission, entry) in self.entries.iter() {
+            if self.awaits_fetch(&submission) {
+                let fetch =
+                    Fetch { submission, commitment: entry.commitment.clone(), limits: self.rules.limits.clone() };
+                jobs.push(Owed::new(format!("fetch/{submission}"), entry.since, Job::Fetch(fetch)));
+            } else if let (Some(id), Some(package)) = (self.run_of(&submission, entry), &entry.package) {
+                jobs.extend(self.run_job(id, package.file_hash, entry.since));
+            }
+        }
+        jobs
+    }
+
+    fn run_job(&self, id: RunId, file_hash: Digest, since: Block) -> Option<Owed<Self>> {
+        let throne = self.thrones.get(&id.lane)?;
+        let (window, exam) = (throne.window.clone()?, &self.rules.exam);
+        let (seconds, tolerated) = match id.kind {
+            RunKind::Exam => (exam.seconds, Some(exam.tolerated(window.samples(RunKind::Exam)))),
+            RunKind::Full | RunKind::Defence => (self.rules.full.seconds, None),
+        };
+        Some(Owed::new(
+            id.to_string(),
+            since.max(throne.frozen_at),
+            Job::Run(Run { id, file_hash, window, seconds, tolerated }),
+        ))
+    }
+}

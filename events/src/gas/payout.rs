@@ -1,0 +1,57 @@
+//! The division of emission among kings and generators.
+
+use std::collections::BTreeMap;
+
+use super::{Lane, Split};
+use crate::{Hotkey, chain::Chain, weights::Payout};
+
+/// `kings` lists each lane's distinct crowned hotkeys, newest first, and nobody while it is vacant.
+pub fn payout(
+    split: &Split,
+    ranks: &[f64],
+    kings: &BTreeMap<Lane, Vec<Hotkey>>,
+    generators: &BTreeMap<Hotkey, f64>,
+    chain: &Chain,
+) -> Payout {
+    let is_registered = |hotkey: &&Hotkey| chain.uid(hotkey).is_some();
+    let mut payout = Payout::default();
+    for &lane in Lane::ALL {
+        let kings = kings.get(&lane).map_or(&[][..], Vec::as_slice);
+        let king = kings.first().filter(is_registered);
+        for (rank, part) in ranks.iter().enumerate() {
+            let share = split.share(lane) * part;
+            // Nobody moves up: an empty or abandoned rank is the king's, or else it burns.
+            match kings.get(rank).filter(is_registered).or(king) {
+                Some(hotkey) => payout.pay(*hotkey, share),
+                None => payout.burn += share,
+            }
+        }
+    }
+
+    let earns = |(hotkey, score): &(&Hotkey, &f64)| {
+        **score > 0.0 && is_registered(hotkey) && !payout.shares.contains_key(hotkey)
+    };
+    let earners: Vec<_> = generators.iter().filter(earns).collect();
+    let total: f64 = earners.iter().map(|(_, score)| **score).sum();
+    if earners.is_empty() {
+        payout.burn += split.generator;
+    }
+    for (hotkey, score) in earners {
+        payout.pay(*hotkey, split.generator * score / total);
+    }
+    payout
+}
+
+/// The first `count` different hotkeys.
+pub fn distinct(newest_first: impl IntoIterator<Item = Hotkey>, count: usize) -> Vec<Hotkey> {
+    let mut hotkeys = Vec::new();
+    for hotkey in newest_first {
+        if hotkeys.len() == count {
+            break;
+        }
+        if !hotkeys.contains(&hotkey) {
+            hotkeys.push(hotkey);
+        }
+    }
+    hotkeys
+}

@@ -1,0 +1,57 @@
+//! The public description of a frozen benchmark version.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Group, Lane, RunKind};
+use crate::{Digest, Unfit, rulebook::require};
+
+const MAX_CLASSES: usize = super::MediaType::ALL.len();
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    pub lane: Lane,
+    pub version: u32,
+    /// The salted hash of the sealed list of samples.
+    pub manifest: Digest,
+    pub classes: usize,
+    pub datasets: Vec<Dataset>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dataset {
+    /// In the log, a holdout's name is an alias.
+    pub name: String,
+    pub group: Group,
+    pub label: usize,
+    pub exam_samples: u32,
+    pub full_samples: u32,
+}
+
+impl Dataset {
+    pub fn samples(&self, kind: RunKind) -> u32 {
+        match kind {
+            RunKind::Exam => self.exam_samples,
+            RunKind::Full | RunKind::Defence => self.full_samples,
+        }
+    }
+}
+
+impl Window {
+    pub fn samples(&self, kind: RunKind) -> u64 {
+        self.datasets.iter().map(|dataset| u64::from(dataset.samples(kind))).sum()
+    }
+
+    pub(super) fn check(&self) -> Result<(), Unfit> {
+        require!((2..=MAX_CLASSES).contains(&self.classes), "a lane has 2 to {MAX_CLASSES} classes");
+        require!(
+            self.datasets.iter().all(|dataset| dataset.label < self.classes),
+            "a dataset's label is not one of the lane's classes"
+        );
+        require!(self.samples(RunKind::Full) > 0, "the suite gives no samples");
+        require!(
+            self.samples(RunKind::Exam) > 0,
+            "the suite gives no samples for the exam; add a dataset that is not a holdout"
+        );
+        Ok(())
+    }
+}

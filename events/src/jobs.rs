@@ -1,0 +1,53 @@
+//! Work that the state calls for, and the record of our failures to do it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Block, Rulebook, weights::Weight};
+
+/// Names a job across retries and restarts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct JobKey(pub String);
+
+impl fmt::Display for JobKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Job<R: Rulebook> {
+    Fetch(R::Fetch),
+    Freeze(R::Freeze),
+    Run(R::Run),
+    SetWeights { chosen_at: Block, row: Vec<Weight> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Owed<R: Rulebook> {
+    pub key: JobKey,
+    pub job: Job<R>,
+    /// The block from which the job may start.
+    pub from: Block,
+    pub trouble: Option<Trouble>,
+}
+
+impl<R: Rulebook> Owed<R> {
+    pub fn new(key: String, from: Block, job: Job<R>) -> Self {
+        Self { key: JobKey(key), job, from, trouble: None }
+    }
+
+    pub fn is_parked(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.parked)
+    }
+}
+
+/// A job's run of failures. They are ours, so they never count against a miner.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub failures: u32,
+    pub reason: String,
+    pub retry_at: Block,
+    pub parked: bool,
+}

@@ -1,0 +1,33 @@
+//! What can happen in a competition, and what follows from it.
+//!
+//! Everything here is pure: no I/O, clock, threads or hash-map order. The node, `history` and
+//! `audit` all run the one fold in [`State`].
+
+// Money follows these functions, and auditors feed them logs written by strangers.
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing))]
+
+pub mod audit;
+pub mod chain;
+pub mod codec;
+mod digest;
+mod event;
+pub mod gas;
+mod hotkey;
+pub mod jobs;
+mod profile;
+mod rulebook;
+mod state;
+mod story;
+mod units;
+pub mod weights;
+
+pub use digest::Digest;
+pub use event::{Decision, Event, Observation};
+pub use hotkey::Hotkey;
+pub use profile::{DeviceKind, Hardware, Profile, Reference};
+pub use rulebook::{Names, Reign, Rulebook, Schedule, Stored, Unfit};
+pub use state::State;
+pub use units::{Block, Blocks, Uid, Working};
+
+/// Differs between any two builds whose states could differ.
+pub const FOLD_FINGERPRINT: &str = env!("FOLD_FINGERPRINT");

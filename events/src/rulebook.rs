@@ -1,0 +1,125 @@
+//! The interface between the node and a competition's rules.
+
+use std::fmt::Debug;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    Block, Blocks, Digest, Hotkey, Working,
+    chain::{Chain, Change},
+    jobs::Owed,
+    weights::Payout,
+};
+
+/// A value that can go into the log or a snapshot, and between threads.
+pub trait Stored: Serialize + DeserializeOwned + Clone + PartialEq + Debug + Send + Sync + Unpin + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Clone + PartialEq + Debug + Send + Sync + Unpin + 'static> Stored for T {}
+
+/// Why an observation cannot be accepted in this state.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unfit(pub String);
+
+/// Returns [`Unfit`] with the message unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $($message:tt)+) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err($crate::Unfit(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// How to call a hotkey in a sentence.
+pub type Names<'a> = &'a dyn Fn(&Hotkey) -> String;
+
+/// A competition's state, and the rules by which it moves.
+///
+/// The methods that change it must accept any value without panicking: replay gives them whatever
+/// a log recorded, and leaves it to the audit to say whether that was right.
+pub trait Rulebook: Stored {
+    const NAME: &'static str;
+
+    /// Every constant of the competition.
+    type Rules: Stored;
+    /// An observation of its own: the result of a job, or an operator's order.
+    type Fact: Stored;
+    /// A decision of its own.
+    type Verdict: Stored;
+    /// A job for the Submissions actor.
+    type Fetch: Stored;
+    /// A job for the Windows actor.
+    type Freeze: Stored;
+    /// A job that needs a device.
+    type Run: Stored;
+
+    fn validate(rules: &Self::Rules) -> Result<(), Unfit>;
+    fn new(rules: Self::Rules) -> Self;
+    fn rules(&self) -> &Self::Rules;
+    fn change_rules(&mut self, rules: Self::Rules);
+    fn schedule(&self) -> &Schedule;
+
+    /// Takes in a change, which `chain` already shows.
+    fn follow(&mut self, chain: &Chain, change: &Change);
+    /// The node has started again, perhaps as a newer release.
+    fn resume(&mut self, chain: &Chain);
+    /// Whether a fact may enter the log. A job whose result is unfit has failed by our fault.
+    fn check(&self, fact: &Self::Fact) -> Result<(), Unfit>;
+    fn observe(&mut self, chain: &Chain, fact: &Self::Fact);
+
+    /// The next decision that the rules call for. Applying it must make it no longer due.
+    fn due(&self, chain: &Chain) -> Option<Self::Verdict>;
+    fn apply(&mut self, chain: &Chain, verdict: &Self::Verdict);
+    /// When time alone will next make a decision due.
+    fn deadline(&self) -> Option<Working>;
+
+    /// The work outstanding, most urgent first.
+    fn owed(&self) -> Vec<Owed<Self>>;
+    fn payout(&self, chain: &Chain) -> Payout;
+    /// Oldest first.
+    fn reigns(&self) -> Vec<Reign>;
+
+    /// The sealed file that a fact commits to.
+    fn evidence(fact: &Self::Fact) -> Option<Digest>;
+    /// Whether a fact that is about to be observed follows from its evidence.
+    fn verify(&self, fact: &Self::Fact, evidence: &[u8]) -> Result<(), Unfit>;
+    /// A verdict that is about to be applied, as a sentence.
+    fn tell(&self, verdict: &Self::Verdict, names: Names) -> String;
+}
+
+/// The constants that the node applies on behalf of every rulebook.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Schedule {
+    pub weights_every: Blocks,
+    /// Failures of ours in a row after which a job is parked.
+    pub attempts: u32,
+    pub retry_after: Blocks,
+    pub parked_for: Blocks,
+}
+
+impl Schedule {
+    pub(crate) fn validate(&self) -> Result<(), Unfit> {
+        let values = [self.weights_every.0, self.attempts.into(), self.retry_after.0, self.parked_for.0];
+        require!(!values.contains(&0), "every value under `schedule` must be at least 1");
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reign {
+    pub lane: String,
+    pub hotkey: Hotkey,
+    pub model: String,
+    /// The score that won the crown.
+    pub score: f64,
+    pub from_block: Block,
+    /// `None` while the reign lasts.
+    pub to_block: Option<Block>,
+    pub file_hash: Digest,
+    /// The window on which `score` was made. Scores from different windows are not comparable.
+    pub window: u32,
+    pub defences: u32,
+}
