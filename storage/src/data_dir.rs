@@ -1,0 +1,111 @@
+//! The layout of a node's data directory, and opening whatever a user names as a log.
+
+use std::{
+    fs::{File, TryLockError},
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use crate::{At, Error, Files, Result, Source, Store, durable, export::Export};
+
+#[derive(Clone, Debug)]
+pub struct DataDir(PathBuf);
+
+impl DataDir {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self(root.into())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// The public copy of the log, which the node keeps current.
+    pub fn export(&self) -> PathBuf {
+        self.0.join("export")
+    }
+
+    pub fn evidence(&self) -> Files {
+        Files::new(self.0.join("evidence"))
+    }
+
+    pub fn packages(&self) -> Files {
+        Files::new(self.0.join("packages"))
+    }
+
+    /// Whatever is here can be made again.
+    pub fn cache(&self) -> PathBuf {
+        self.0.join("cache")
+    }
+
+    /// What the embedded chain and its model host keep.
+    pub fn simulation(&self) -> PathBuf {
+        self.0.join("simulation")
+    }
+
+    pub(crate) fn sled(&self) -> PathBuf {
+        self.0.join("log")
+    }
+
+    pub(crate) fn head(&self) -> PathBuf {
+        self.0.join("head")
+    }
+
+    pub(crate) fn snapshot(&self) -> PathBuf {
+        self.0.join("snapshot")
+    }
+
+    fn holds_log(&self) -> bool {
+        self.head().is_file() || self.sled().join("db").exists()
+    }
+
+    /// Makes the directory, unless it is a folder of someone's other files.
+    pub(crate) fn create(&self) -> Result<()> {
+        durable::create_dir(&self.0)?;
+        if !self.holds_log() && durable::is_occupied(&self.0, "lock")? {
+            return Err(Error::Occupied { path: self.0.clone(), what: "other files, and no log" });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn lock(&self) -> Result<File> {
+        let path = self.0.join("lock");
+        let file = File::options().create(true).append(true).open(&path).at(&path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => Err(Error::Busy(self.0.clone())),
+            Err(TryLockError::Error(error)) => Err(error).at(&path),
+        }
+    }
+}
+
+/// A log opened for reading, with the evidence that lies beside it.
+pub struct History {
+    pub source: Box<dyn Source>,
+    pub evidence: Files,
+}
+
+impl History {
+    /// Opens a data directory or an export.
+    pub fn open(path: &Path) -> Result<Self> {
+        let dir = DataDir::new(path);
+        if dir.holds_log() {
+            // sled admits one process, and writes even to open. The node's own export serves instead.
+            let source: Box<dyn Source> = match Store::open(&dir) {
+                Ok(store) => Box::new(store),
+                Err(Error::Busy(_)) => Box::new(Export::open(&dir.export())?),
+                Err(Error::Io { cause, .. })
+                    if matches!(cause.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) =>
+                {
+                    Box::new(Export::open(&dir.export())?)
+                }
+                Err(error) => return Err(error),
+            };
+            Ok(Self { source, evidence: dir.evidence() })
+        } else if Export::is_at(path) {
+            Ok(Self { source: Box::new(Export::open(path)?), evidence: Export::evidence(path) })
+        } else {
+            Err(Error::NotALog(path.into()))
+        }
+    }
+}

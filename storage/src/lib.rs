@@ -1,0 +1,28 @@
+//! Where a history is kept: the log in sled, its Merkle tree, snapshots, files and exports.
+//!
+//! The order of writes is evidence, batch, head, export. A crash between any two leaves a store
+//! that is level with or ahead of what anyone has been told.
+
+mod batch;
+mod checkpoint;
+mod data_dir;
+pub mod durable;
+mod error;
+pub mod export;
+mod files;
+mod head;
+mod log;
+mod merkle;
+mod read;
+pub mod replay;
+mod store;
+
+pub use batch::Batch;
+pub use checkpoint::Checkpoint;
+pub use data_dir::{DataDir, History};
+pub use error::{At, Error, Result};
+pub use files::Files;
+pub use log::Log;
+pub use merkle::Frontier;
+pub use read::{Source, read};
+pub use store::Store;

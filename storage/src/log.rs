@@ -1,0 +1,70 @@
+//! The writable log, and the snapshot that spares a start from replaying all of it.
+
+use std::{fs, path::PathBuf};
+
+use regnal_events::{Digest, FOLD_FINGERPRINT, Rulebook, State, codec};
+
+use crate::{
+    Batch, Checkpoint, DataDir, Frontier, Result, Source, Store,
+    durable::{self, Access},
+    replay::Replayed,
+};
+
+pub struct Log {
+    store: Store,
+    frontier: Frontier,
+    snapshot: PathBuf,
+}
+
+impl Log {
+    /// Opens or begins a log, and rebuilds its state. A store that is behind its head is refused.
+    pub fn open<R: Rulebook>(dir: &DataDir) -> Result<(Self, Option<State<R>>)> {
+        Self::resume(Store::open_or_create(dir)?, dir)
+    }
+
+    /// The part of [`Self::open`] that follows the opening of the store.
+    pub fn resume<R: Rulebook>(mut store: Store, dir: &DataDir) -> Result<(Self, Option<State<R>>)> {
+        let snapshot = dir.snapshot();
+        // A snapshot is only a cache. Its tree, extended by the later events, must reach the head.
+        let resumed =
+            fs::read(&snapshot).ok().and_then(|bytes| decode_snapshot(&bytes)?.finish(&store, |_, _| true).ok());
+        let Replayed { frontier, state } = match resumed {
+            Some(replayed) => replayed,
+            None => Replayed::default().finish(&store, |_, _| true)?,
+        };
+        store.advance_head(frontier.checkpoint())?;
+        Ok((Self { store, frontier, snapshot }, state))
+    }
+
+    pub fn source(&self) -> &dyn Source {
+        &self.store
+    }
+
+    /// Appends all of the batch or none of it, durably. After an error it is unknown which, so the
+    /// log must be opened again.
+    pub fn append(&mut self, batch: &Batch) -> Result<Checkpoint> {
+        batch.iter().for_each(|event| self.frontier.push(event));
+        let checkpoint = self.frontier.checkpoint();
+        if !batch.is_empty() {
+            self.store.commit(batch, checkpoint)?;
+        }
+        Ok(checkpoint)
+    }
+
+    /// Keeps the state that the events so far give.
+    pub fn snapshot<R: Rulebook>(&self, state: &State<R>) -> Result<()> {
+        let mut bytes = codec::encode(&(&self.frontier, state));
+        bytes.extend(seal::<R>(&bytes).0);
+        durable::write(&self.snapshot, &bytes, Access::Owner)
+    }
+}
+
+fn seal<R: Rulebook>(body: &[u8]) -> Digest {
+    Digest::of_parts(&[FOLD_FINGERPRINT.as_bytes(), R::NAME.as_bytes(), body])
+}
+
+fn decode_snapshot<R: Rulebook>(bytes: &[u8]) -> Option<Replayed<R>> {
+    let (body, _) = bytes.split_last_chunk().filter(|(body, digest)| seal::<R>(body).0 == **digest)?;
+    let (frontier, state) = codec::decode(body).ok()?;
+    Some(Replayed { frontier, state: Some(state) })
+}
