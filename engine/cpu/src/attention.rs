@@ -1,0 +1,67 @@
+//! Self-attention, one head and one block of queries at a time, so that the scores stay in cache.
+
+use pulp::{Arch, Simd};
+
+use crate::{
+    map::{Map, View, produce},
+    math,
+    product::{Epilogue, Packed, Rows, TILE_ROWS, evenly, multiply},
+    simd::{Unfilled, dispatch, refill},
+};
+
+const QUERY_BLOCK: usize = 11 * TILE_ROWS;
+
+pub fn attention(arch: Arch, qkv: &View, heads: usize, queries: usize) -> Map {
+    let [samples, _, tokens, stride] = qkv.shape;
+    let (width, head_width) = (stride / 3, stride / 3 / heads);
+    assert!(queries <= tokens && heads * head_width == width);
+    let (mut keys, mut values) = (Packed::zeros(arch, head_width, tokens), Packed::zeros(arch, tokens, head_width));
+    let score_stride = tokens.next_multiple_of(16);
+    let mut scores = vec![0.0; QUERY_BLOCK.min(queries) * score_stride];
+    let (query_starts, score_starts) = (evenly(queries, stride), evenly(QUERY_BLOCK, score_stride));
+
+    let fill = |out: &mut Unfilled| {
+        for (qkv, out) in qkv.values().chunks_exact(tokens * stride).zip(out.chunks_exact_mut(queries * width)) {
+            for head in (0..width).step_by(head_width) {
+                keys.set_columns(&qkv[width + head..], stride);
+                values.set_rows(&qkv[2 * width + head..], stride);
+                for (starts, out) in query_starts.chunks(QUERY_BLOCK).zip(out.chunks_mut(QUERY_BLOCK * width)) {
+                    let scores = &mut scores[..starts.len() * score_stride];
+                    multiply(Rows::whole(&qkv[head..], starts), &keys, Epilogue::NONE, refill(scores), score_stride);
+                    dispatch!(arch, |simd| softmax(simd, scores, score_stride, tokens));
+                    multiply(
+                        Rows::whole(scores, &score_starts[..starts.len()]),
+                        &values,
+                        Epilogue::NONE,
+                        &mut out[head..],
+                        width,
+                    );
+                }
+            }
+        }
+    };
+    // SAFETY: the heads cover every channel, and the blocks every query.
+    unsafe { produce([samples, 1, queries, width], fill) }
+}
+
+/// Over the first `len` values of each row. Rows are whole vectors long.
+#[inline(always)]
+fn softmax<S: Simd>(simd: S, scores: &mut [f32], stride: usize, len: usize) {
+    for row in scores.chunks_exact_mut(stride) {
+        row[len..].fill(f32::MIN);
+        let (row, _) = S::as_mut_simd_f32s(row);
+        let mut largest = simd.splat_f32s(f32::MIN);
+        for scores in &*row {
+            largest = simd.max_f32s(largest, *scores);
+        }
+        let (largest, mut sum) = (simd.splat_f32s(simd.reduce_max_f32s(largest)), simd.splat_f32s(0.0));
+        for scores in &mut *row {
+            *scores = math::exp(simd, simd.sub_f32s(*scores, largest));
+            sum = simd.add_f32s(sum, *scores);
+        }
+        let scale = simd.splat_f32s(simd.reduce_sum_f32s(sum).recip());
+        for scores in row {
+            *scores = simd.mul_f32s(*scores, scale);
+        }
+    }
+}

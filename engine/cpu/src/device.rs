@@ -1,0 +1,77 @@
+//! The CPU as a device.
+
+use std::{
+    thread::available_parallelism,
+    time::{Duration, Instant},
+};
+
+use pulp::Arch;
+use regnal_models::{Blueprint, Capacity, Cost, Device, Model, Network, Pixels, Precision, Result};
+
+use crate::Kernels;
+
+/// A batch's largest activation. More rows repay the reading of weights, and fewer stay in cache.
+const BATCH_VALUES: usize = 4 << 20;
+const MAX_BATCH: usize = 32;
+
+pub struct Cpu;
+
+impl Cpu {
+    /// The name of the instructions in use, which can change the last bits of an output.
+    pub fn name() -> &'static str {
+        match Arch::new() {
+            #[cfg(target_arch = "x86_64")]
+            Arch::V4(_) => "CPU with AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Arch::V3(_) => "CPU with AVX2",
+            #[cfg(target_arch = "aarch64")]
+            Arch::Neon(_) => "CPU with NEON",
+            _ => "CPU without SIMD",
+        }
+    }
+}
+
+impl Device for Cpu {
+    fn capacity(&self) -> Capacity {
+        Capacity {
+            lanes: available_parallelism().map_or(1, usize::from),
+            queue_bytes: 32 << 20,
+            sample_bytes: 384 << 20,
+            weight_bytes: 4 << 30,
+        }
+    }
+
+    fn arithmetic(&self, _: Precision) -> &'static str {
+        "fp32"
+    }
+
+    fn batch(&self, cost: &Cost) -> usize {
+        (BATCH_VALUES / cost.peak).clamp(1, MAX_BATCH)
+    }
+
+    fn upload(&self, samples: Vec<Vec<u8>>) -> Result<Vec<Pixels>> {
+        Ok(samples.into_iter().map(Pixels::new).collect())
+    }
+
+    fn load(&self, blueprint: &Blueprint) -> Result<Box<dyn Model>> {
+        let kernels = Kernels(Arch::new());
+        Ok(Box::new(Loaded {
+            network: Network::load(&kernels, blueprint)?,
+            kernels,
+            lanes: self.capacity().lanes as u32,
+        }))
+    }
+}
+
+struct Loaded {
+    network: Network<Kernels>,
+    kernels: Kernels,
+    lanes: u32,
+}
+
+impl Model for Loaded {
+    fn logits(&self, samples: &[Pixels]) -> Result<(Vec<f32>, Duration)> {
+        let start = Instant::now();
+        Ok((self.network.logits(&self.kernels, samples)?, start.elapsed() / self.lanes))
+    }
+}

@@ -1,0 +1,26 @@
+//! The operations on burn's `flex` backend, overridden where a profile shows that it matters.
+//!
+//! Every kernel runs on the thread that calls it, and each core gets a batch of its own, so cores
+//! never wait for one another. No sum crosses samples: an output is the same, bit for bit, in any
+//! batch. The instruction set is chosen at run time.
+
+#![allow(
+    unsafe_code,
+    reason = "kernels write to uninitialised buffers, and the product's inner loop has no bounds checks"
+)]
+
+mod attention;
+mod conv;
+mod depthwise;
+mod device;
+mod map;
+mod math;
+mod ops;
+mod pointwise;
+mod product;
+mod simd;
+mod winograd;
+
+pub use device::Cpu;
+pub use ops::Kernels;
+pub use product::matrix_rate;

@@ -1,0 +1,116 @@
+//! ResNet, with basic or bottleneck blocks.
+
+use serde::Deserialize;
+
+use super::{Loader, stages};
+use crate::{Activation, Filter, Geometry, Ops, Result};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default)]
+pub(super) struct Config {
+    embedding_size: usize,
+    hidden_sizes: Vec<usize>,
+    depths: Vec<usize>,
+    layer_type: LayerType,
+    hidden_act: String,
+    downsample_in_first_stage: bool,
+    downsample_in_bottleneck: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum LayerType {
+    Basic,
+    Bottleneck,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            embedding_size: 64,
+            hidden_sizes: vec![256, 512, 1024, 2048],
+            depths: vec![3, 4, 6, 3],
+            layer_type: LayerType::Bottleneck,
+            hidden_act: "relu".into(),
+            downsample_in_first_stage: false,
+            downsample_in_bottleneck: false,
+        }
+    }
+}
+
+impl Config {
+    pub fn width(&self) -> usize {
+        self.hidden_sizes.last().copied().unwrap_or_default()
+    }
+
+    /// The filters of a block before its last, and its last.
+    fn block(&self, inputs: usize, outputs: usize, stride: usize) -> (Vec<Geometry>, Geometry) {
+        match self.layer_type {
+            LayerType::Basic => {
+                (vec![Geometry::centred(inputs, outputs, 3, stride)], Geometry::centred(outputs, outputs, 3, 1))
+            }
+            LayerType::Bottleneck => {
+                let narrow = outputs / 4;
+                let (first, second) = if self.downsample_in_bottleneck { (stride, 1) } else { (1, stride) };
+                let inner =
+                    vec![Geometry::centred(inputs, narrow, 1, first), Geometry::centred(narrow, narrow, 3, second)];
+                (inner, Geometry::linear(narrow, outputs))
+            }
+        }
+    }
+}
+
+pub(super) struct ResNet<O: Ops> {
+    stem: O::Conv,
+    blocks: Vec<Block<O>>,
+    activation: Activation,
+}
+
+struct Block<O: Ops> {
+    shortcut: Option<O::Conv>,
+    inner: Vec<O::Conv>,
+    last: O::Conv,
+}
+
+impl<O: Ops> ResNet<O> {
+    pub fn load(loader: &Loader<O>, config: &Config) -> Result<Self> {
+        let conv = |name: String, geometry| {
+            let filter = Filter::conv(&loader.tensors, &format!("{name}.convolution"), geometry, false)?;
+            loader.ops.prepare_conv(&filter.batch_normed(&loader.tensors, &format!("{name}.normalization"))?)
+        };
+        let mut inputs = config.embedding_size;
+        let stem = conv("resnet.embedder.embedder".into(), Geometry::centred(3, inputs, 7, 2))?;
+        let mut blocks = Vec::new();
+        for (stage, (outputs, depth)) in stages(&config.hidden_sizes, &config.depths)?.into_iter().enumerate() {
+            // Transformers gives a stage its first block whatever its depth.
+            for index in 0..depth.max(1) {
+                let name = format!("resnet.encoder.stages.{stage}.layers.{index}");
+                let stride = if index == 0 && (stage > 0 || config.downsample_in_first_stage) { 2 } else { 1 };
+                let (inner, last) = config.block(inputs, outputs, stride);
+                let layer = |(index, geometry)| conv(format!("{name}.layer.{index}"), geometry);
+                let shortcut = || conv(format!("{name}.shortcut"), Geometry::centred(inputs, outputs, 1, stride));
+                blocks.push(Block {
+                    shortcut: (inputs != outputs || stride != 1).then(shortcut).transpose()?,
+                    last: layer((inner.len(), last))?,
+                    inner: inner.into_iter().enumerate().map(layer).collect::<Result<_>>()?,
+                });
+                inputs = outputs;
+            }
+        }
+        Ok(Self { stem, blocks, activation: Activation::named(&config.hidden_act)? })
+    }
+
+    pub fn features(&self, ops: &O, pixels: O::Map) -> Result<O::Map> {
+        let mut x = ops.max_pool(&ops.conv(&pixels, &self.stem, None, self.activation)?)?;
+        for block in &self.blocks {
+            let mut inner = None;
+            for conv in &block.inner {
+                inner = Some(ops.conv(inner.as_ref().unwrap_or(&x), conv, None, self.activation)?);
+            }
+            let shortcut =
+                block.shortcut.as_ref().map(|conv| ops.conv(&x, conv, None, Activation::Identity)).transpose()?;
+            x = ops.conv(inner.as_ref().unwrap_or(&x), &block.last, shortcut.as_ref().or(Some(&x)), self.activation)?;
+        }
+        ops.mean(&x)
+    }
+}

@@ -1,0 +1,135 @@
+//! Tensors in a safetensors file, read one at a time.
+
+use std::{cell::RefCell, collections::BTreeSet, fs::File, ops::Range, os::unix::fs::FileExt};
+
+use half::{bf16, f16, slice::HalfFloatSliceExt};
+use safetensors::{
+    Dtype,
+    tensor::{Metadata, TensorInfo},
+};
+
+use crate::{Fault, Result, require};
+
+const MAX_HEADER_BYTES: u64 = 16 << 20;
+
+pub struct Weights {
+    file: File,
+    /// Where the tensors' bytes begin in the file.
+    start: u64,
+    metadata: Metadata,
+}
+
+impl Weights {
+    /// Takes the safetensors file that lies in this part of `file`.
+    pub fn open(file: File, range: Range<u64>) -> Result<Self> {
+        let not_safetensors = |why: &dyn std::fmt::Display| {
+            Fault::Broken(format!(
+                "the weights are not a safetensors file ({why}); save them with `safetensors`, since pickles are refused"
+            ))
+        };
+        let room = (range.end - range.start).checked_sub(8).ok_or_else(|| not_safetensors(&"too short"))?;
+        let mut length = [0; 8];
+        read_at(&file, &mut length, range.start)?;
+        let length = u64::from_le_bytes(length);
+        if length > room.min(MAX_HEADER_BYTES) {
+            return Err(not_safetensors(&"its header is too long"));
+        }
+        let mut header = vec![0; length as usize];
+        read_at(&file, &mut header, range.start + 8)?;
+        let metadata: Metadata = serde_json::from_slice(&header).map_err(|error| not_safetensors(&error))?;
+        let (stored, described) = (room - length, metadata.data_len() as u64);
+        require!(
+            stored == described,
+            "the weights file holds {stored} bytes of tensors, and its header describes {described}; save it again"
+        );
+        Ok(Self { file, start: range.start + 8 + length, metadata })
+    }
+
+    pub(crate) fn inventory(&self) -> Inventory<'_> {
+        Inventory { weights: self, unused: RefCell::new(self.metadata.offset_keys().into_iter().collect()) }
+    }
+}
+
+fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> Result<()> {
+    file.read_exact_at(buffer, offset).map_err(|error| Fault::Host(format!("the weights cannot be read: {error}")))
+}
+
+/// Hands out tensors, and remembers which nobody asked for.
+pub(crate) struct Inventory<'a> {
+    weights: &'a Weights,
+    unused: RefCell<BTreeSet<String>>,
+}
+
+impl<'a> Inventory<'a> {
+    pub fn take(&self, name: String, shape: &[usize]) -> Result<Stored<'a>> {
+        let missing = || {
+            Fault::Broken(format!(
+                "the tensor {name} is missing; the weights must be those of the model in config.json"
+            ))
+        };
+        let info = self.weights.metadata.info(&name).ok_or_else(missing)?;
+        require!(
+            info.shape == shape,
+            "the tensor {name} has the shape {:?}, and config.json implies {shape:?}",
+            info.shape
+        );
+        require!(!shape.contains(&0), "the tensor {name} is empty");
+        let is_float = matches!(info.dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16);
+        require!(is_float, "the tensor {name} is stored as {}; use F32, F16 or BF16", info.dtype);
+        self.ignore(&name);
+        Ok(Stored { weights: self.weights, info, name })
+    }
+
+    pub fn ignore(&self, name: &str) {
+        self.unused.borrow_mut().remove(name);
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let unused = self.unused.into_inner();
+        match unused.first() {
+            Some(name) => Err(Fault::Broken(format!(
+                "the model has no use for {} of the tensors, such as {name:?}; remove them",
+                unused.len()
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A tensor of the right shape, not yet read.
+pub(crate) struct Stored<'a> {
+    weights: &'a Weights,
+    info: &'a TensorInfo,
+    pub name: String,
+}
+
+impl Stored<'_> {
+    pub fn read(&self) -> Result<Vec<f32>> {
+        let values = match self.info.dtype {
+            Dtype::F16 => self.read_as::<f16>()?.to_f32_vec(),
+            Dtype::BF16 => self.read_as::<bf16>()?.to_f32_vec(),
+            _ => self.read_as()?,
+        };
+        require!(
+            all_finite(&values),
+            "the tensor {} holds NaN or infinity, so the outputs would not be finite",
+            self.name
+        );
+        Ok(values)
+    }
+
+    fn read_as<T: bytemuck::Pod>(&self) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(self.info.shape.iter().product());
+        read_at(
+            &self.weights.file,
+            bytemuck::cast_slice_mut(&mut values),
+            self.weights.start + self.info.data_offsets.0 as u64,
+        )?;
+        Ok(values)
+    }
+}
+
+/// Has no early exit, so that it compiles to SIMD.
+pub(crate) fn all_finite(values: &[f32]) -> bool {
+    values.iter().fold(true, |finite, value| finite & value.is_finite())
+}

@@ -1,0 +1,120 @@
+//! The frozen list of a benchmark version's samples. It is evidence, and stays sealed.
+
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+use regnal_events::{
+    Digest,
+    gas::{Dataset, Group, Lane, MediaType, Output, Outputs, Row, RunKind, Window},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Result,
+    suite::{Container, Format, Span},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Orders the draw, and salts this list's hash and the holdouts' aliases.
+    pub(crate) seed: Digest,
+    pub(crate) classes: Vec<MediaType>,
+    pub(crate) datasets: Vec<Drawn>,
+    pub(crate) containers: Vec<Container>,
+    /// In the order in which they are stored.
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Drawn {
+    pub name: String,
+    pub label: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub dataset: usize,
+    pub(crate) container: usize,
+    /// Its place in the container.
+    pub(crate) item: u64,
+    pub digest: Digest,
+    pub(crate) in_exam: bool,
+    pub(crate) in_full: bool,
+}
+
+impl Sample {
+    pub fn is_in(&self, kind: RunKind) -> bool {
+        if kind == RunKind::Exam { self.in_exam } else { self.in_full }
+    }
+}
+
+impl Manifest {
+    /// Loose files without labels, in the order given.
+    pub fn of_files(paths: &[PathBuf]) -> Result<Self> {
+        let mut manifest = Self {
+            containers: paths.iter().map(|path| Container { path: path.clone(), format: Format::Media }).collect(),
+            samples: (0..paths.len())
+                .map(|container| Sample { container, in_full: true, ..Sample::default() })
+                .collect(),
+            ..Self::default()
+        };
+        manifest.hash_samples()?;
+        Ok(manifest)
+    }
+
+    /// Pins each sample to the bytes that it has now.
+    pub(crate) fn hash_samples(&mut self) -> Result<()> {
+        let hash = |span: &Span| {
+            let mut digests = Vec::new();
+            self.read(span, |_, bytes| {
+                digests.push(Digest::of(bytes));
+                true
+            })?;
+            Ok(digests)
+        };
+        let all: Vec<usize> = (0..self.samples.len()).collect();
+        let digests = self.spans(&all).par_iter().map(hash).collect::<Result<Vec<_>>>()?;
+        self.samples.iter_mut().zip(digests.concat()).for_each(|(sample, digest)| sample.digest = digest);
+        Ok(())
+    }
+
+    pub(crate) fn label(&self, sample: usize) -> Option<usize> {
+        Some(self.datasets.get(self.samples[sample].dataset)?.label)
+    }
+
+    pub fn dataset_names(&self) -> impl Iterator<Item = &str> {
+        self.datasets.iter().map(|dataset| dataset.name.as_str())
+    }
+
+    /// What may be said in public. `manifest` is the hash of this list as it is stored.
+    pub fn window(&self, lane: Lane, version: u32, manifest: Digest) -> Window {
+        let describe = |Drawn { name, label }: &Drawn| {
+            let group = Group::of_dataset(name);
+            let alias = Digest::of_parts(&[b"alias", &self.seed.0, name.as_bytes()]);
+            let name = if group == Group::Holdout {
+                format!("{}-{lane}-holdout-{alias:.8}", self.classes[*label])
+            } else {
+                name.clone()
+            };
+            Dataset { name, group, label: *label, exam_samples: 0, full_samples: 0 }
+        };
+        let mut datasets: Vec<Dataset> = self.datasets.iter().map(describe).collect();
+        for sample in &self.samples {
+            datasets[sample.dataset].exam_samples += u32::from(sample.in_exam);
+            datasets[sample.dataset].full_samples += u32::from(sample.in_full);
+        }
+        Window { lane, version, manifest, classes: self.classes.len(), datasets }
+    }
+
+    /// Pairs a run's outputs with their samples.
+    pub fn evidence(&self, kind: RunKind, outputs: Vec<Output>, salt: Digest) -> Outputs {
+        let samples = self.samples.iter().filter(|sample| sample.is_in(kind));
+        Outputs {
+            salt,
+            rows: samples
+                .zip(outputs)
+                .map(|(sample, output)| Row { dataset: sample.dataset, sample: sample.digest, output })
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! One model's part in a pass.
+
+use std::{
+    sync::{Mutex, MutexGuard, OnceLock},
+    time::Duration,
+};
+
+use regnal_events::gas::{Output, metrics};
+use regnal_models::{Device, Model, Pixels, require};
+
+use crate::{Fault, Manifest, Result, Task, output_cache::OutputCache};
+
+pub struct Run<'a> {
+    task: Task<'a>,
+    manifest: &'a Manifest,
+    cache: Option<OutputCache>,
+    /// `None` if it is not needed, or would not load.
+    model: OnceLock<Option<Box<dyn Model>>>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// By sample. `None` where a sample is not in this run.
+    outputs: Vec<Option<Output>>,
+    pending: usize,
+    wrong: u64,
+    active: Duration,
+    batch: usize,
+    fault: Option<Fault>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(task: Task<'a>, manifest: &'a Manifest, batch: usize, cache: Option<OutputCache>) -> Self {
+        let outputs: Vec<_> =
+            manifest.samples.iter().map(|sample| sample.is_in(task.kind).then_some(Output::Unreached)).collect();
+        let state = State {
+            pending: outputs.iter().flatten().count(),
+            outputs,
+            wrong: 0,
+            active: Duration::ZERO,
+            batch,
+            fault: None,
+        };
+        let run = Self { task, manifest, cache, model: OnceLock::new(), state: Mutex::new(state) };
+        for (index, sample) in manifest.samples.iter().enumerate() {
+            if let Some(logits) = run.cache.as_ref().and_then(|cache| cache.logits.get(&sample.digest)) {
+                run.record(&mut run.state(), index, Output::Logits(logits.clone()));
+            }
+        }
+        run
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("a panic ends the pass")
+    }
+
+    pub fn size(&self) -> [usize; 2] {
+        self.task.package.blueprint.input.size
+    }
+
+    pub fn batch(&self) -> usize {
+        self.state().batch
+    }
+
+    /// Whether it still needs samples.
+    pub fn is_live(&self) -> bool {
+        let state = self.state();
+        state.pending > 0
+            && state.fault.is_none()
+            && self.task.tolerated.is_none_or(|tolerated| state.wrong <= tolerated)
+    }
+
+    pub fn wants(&self, sample: usize) -> bool {
+        self.state().outputs[sample] == Some(Output::Unreached)
+    }
+
+    pub fn load(&self, device: &dyn Device) {
+        // Lanes wait for the model, so it is set even if loading panics.
+        let load =
+            || std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| device.load(&self.task.package.blueprint)));
+        let model =
+            self.is_live().then(|| load().unwrap_or_else(|_| Err(Fault::Host("loading the model panicked".into()))));
+        self.model.get_or_init(|| model?.map_err(|fault| self.fail(fault)).ok());
+    }
+
+    fn fail(&self, fault: Fault) {
+        self.state().fault.get_or_insert(fault);
+    }
+
+    pub fn skip(&self, sample: usize) {
+        self.record(&mut self.state(), sample, Output::Skipped);
+    }
+
+    pub fn infer<'p>(&self, samples: impl Iterator<Item = (usize, &'p Pixels)>) {
+        let Some(model) = self.model.wait() else { return };
+        let (samples, pixels): (Vec<usize>, Vec<Pixels>) =
+            samples.filter(|(sample, _)| self.wants(*sample)).map(|(sample, pixels)| (sample, pixels.clone())).unzip();
+        let mut done = 0;
+        while done < samples.len() && self.is_live() {
+            let batch = done..samples.len().min(done + self.batch());
+            match model
+                .logits(&pixels[batch.clone()])
+                .and_then(|(logits, took)| self.accept(&samples[batch.clone()], &logits, took))
+            {
+                Ok(()) => done = batch.end,
+                Err(Fault::OutOfMemory) if batch.len() > 1 => {
+                    let mut state = self.state();
+                    state.batch = state.batch.min(batch.len() / 2);
+                    tracing::warn!(
+                        "{} is out of memory, so its batch shrinks to {}",
+                        self.task.package.name,
+                        state.batch
+                    );
+                }
+                Err(fault) => self.fail(fault),
+            }
+        }
+    }
+
+    fn accept(&self, samples: &[usize], logits: &[f32], took: Duration) -> Result<()> {
+        require!(logits.iter().all(|logit| logit.is_finite()), "it gave a logit that is not finite (NaN or infinity)");
+        let mut state = self.state();
+        for (sample, logits) in samples.iter().zip(logits.chunks_exact(logits.len() / samples.len())) {
+            self.record(&mut state, *sample, Output::Logits(logits.into()));
+        }
+        state.active += took;
+        if self.task.time_limit.is_some_and(|limit| state.active > limit) { Err(Fault::OutOfTime) } else { Ok(()) }
+    }
+
+    /// The first output for a sample stands.
+    fn record(&self, state: &mut State, sample: usize, output: Output) {
+        if state.outputs[sample] != Some(Output::Unreached) {
+            return;
+        }
+        if let (Output::Logits(logits), Some(label)) = (&output, self.manifest.label(sample)) {
+            state.wrong +=
+                u64::from(metrics::prediction(&metrics::widen(logits), self.manifest.classes.len()) != label);
+        }
+        state.outputs[sample] = Some(output);
+        state.pending -= 1;
+    }
+
+    /// Whatever was computed is cached, even when the pass failed, so that a retry goes on from there.
+    pub fn finish(self, pass: &Result<()>) -> Result<Vec<Output>> {
+        let is_unfinished = self.is_live();
+        let State { outputs, fault, .. } = self.state.into_inner().expect("a panic ends the pass");
+        if let Some(mut cache) = self.cache {
+            let known = cache.logits.len();
+            for (sample, output) in self.manifest.samples.iter().zip(&outputs) {
+                if let Some(Output::Logits(logits)) = output {
+                    cache.logits.entry(sample.digest).or_insert_with(|| logits.clone());
+                }
+            }
+            if cache.logits.len() > known {
+                cache.save();
+            }
+        }
+        match (fault, pass) {
+            (Some(fault), _) => Err(fault),
+            (None, Err(fault)) if is_unfinished => Err(fault.clone()),
+            _ => Ok(outputs.into_iter().flatten().collect()),
+        }
+    }
+}
