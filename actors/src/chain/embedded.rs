@@ -1,0 +1,160 @@
+//! A chain in memory, with one subnet, that makes a block when it is told to.
+//!
+//! Everything in it follows from what it is told, except the validator's weights. It keeps those in
+//! files, so telling it the same again rebuilds the same chain.
+
+use std::{cell::RefCell, collections::BTreeMap, fs, path::PathBuf, rc::Rc};
+
+use anyhow::{Context, Result, ensure};
+use regnal_events::{
+    Block, Blocks, Digest, Hotkey, Uid,
+    chain::{Change, Header},
+    codec,
+};
+use regnal_storage::durable::{self, Access};
+
+use super::{Chain, dev_hotkey};
+
+const TEMPO: u64 = 360;
+const BLOCK_MS: u64 = 12_000;
+/// 2027-01-01T00:00:00Z.
+const GENESIS_MS: u64 = 1_798_761_600_000;
+
+type Row = Vec<(Uid, u16)>;
+
+#[derive(Clone)]
+pub struct Embedded(Rc<RefCell<Ledger>>);
+
+#[derive(Default)]
+struct Ledger {
+    /// The block being built. All before it are final.
+    building: Block,
+    pending: Vec<Change>,
+    remarks: Vec<Digest>,
+    /// The blocks in which something happened, each with a hash of everything so far.
+    eventful: BTreeMap<Block, (Digest, Vec<Change>)>,
+    /// By uid.
+    neurons: Vec<Option<Hotkey>>,
+    /// By the last block that was final when each was taken.
+    weights: BTreeMap<Block, Row>,
+    dir: PathBuf,
+}
+
+impl Embedded {
+    pub fn open(dir: PathBuf) -> Result<Self> {
+        durable::create_dir(&dir)?;
+        let mut weights = BTreeMap::new();
+        for entry in fs::read_dir(&dir)? {
+            let entry = entry?;
+            if let Ok(block) = entry.file_name().to_string_lossy().parse() {
+                let row = codec::decode(&fs::read(entry.path())?)
+                    .with_context(|| format!("cannot read {}", entry.path().display()))?;
+                weights.insert(Block(block), row);
+            }
+        }
+        let chain = Self(Rc::new(RefCell::new(Ledger { weights, dir, ..Ledger::default() })));
+        let owner = dev_hotkey("subnet owner");
+        chain.register(owner);
+        chain.register(dev_hotkey("subnet validator"));
+        chain.0.borrow_mut().pending.push(Change::Owner(owner));
+        Ok(chain)
+    }
+
+    /// The block being built.
+    pub fn building(&self) -> Block {
+        self.0.borrow().building
+    }
+
+    /// The last block that was final when a row of weights was taken.
+    pub fn last_send(&self) -> Option<Block> {
+        self.0.borrow().weights.keys().next_back().copied()
+    }
+
+    /// Gives the hotkey the lowest free uid, unless it has one.
+    pub fn register(&self, hotkey: Hotkey) {
+        let ledger = &mut *self.0.borrow_mut();
+        if ledger.uid(&hotkey).is_none() {
+            let uid = ledger.neurons.iter().position(Option::is_none).unwrap_or(ledger.neurons.len());
+            ledger.neurons.resize(ledger.neurons.len().max(uid + 1), None);
+            ledger.neurons[uid] = Some(hotkey);
+            ledger.pending.push(Change::Registered { hotkey, uid: Uid(uid as u16) });
+        }
+    }
+
+    pub fn deregister(&self, hotkey: Hotkey) {
+        let ledger = &mut *self.0.borrow_mut();
+        if let Some(Uid(uid)) = ledger.uid(&hotkey) {
+            ledger.neurons[usize::from(uid)] = None;
+            ledger.pending.push(Change::Deregistered(hotkey));
+        }
+    }
+
+    pub fn commit(&self, hotkey: Hotkey, text: Vec<u8>) {
+        self.0.borrow_mut().pending.push(Change::Committed { hotkey, fields: vec![text] });
+    }
+
+    /// Changes the hash of this block and of all later ones, and nothing else.
+    pub fn remark(&self, remark: Digest) {
+        self.0.borrow_mut().remarks.push(remark);
+    }
+
+    /// Finalizes the block being built. A row of weights applies in the block after it was taken.
+    pub fn seal(&self) {
+        let ledger = &mut *self.0.borrow_mut();
+        let number = ledger.building;
+        let row = number.0.checked_sub(1).and_then(|before| ledger.weights.get(&Block(before)));
+        ledger.pending.extend(row.cloned().map(Change::WeightsApplied));
+        if !ledger.pending.is_empty() || !ledger.remarks.is_empty() {
+            let content = (ledger.header(number).hash, std::mem::take(&mut ledger.remarks), &ledger.pending);
+            let hash = Digest::of(codec::encode(&content));
+            ledger.eventful.insert(number, (hash, std::mem::take(&mut ledger.pending)));
+        }
+        ledger.building = number + Blocks(1);
+    }
+}
+
+impl Ledger {
+    fn uid(&self, hotkey: &Hotkey) -> Option<Uid> {
+        self.neurons.iter().position(|holder| *holder == Some(*hotkey)).map(|uid| Uid(uid as u16))
+    }
+
+    fn header(&self, number: Block) -> Header {
+        let past = self.eventful.range(..=number).next_back().map(|(_, (hash, _))| *hash).unwrap_or_default();
+        let hash = Digest::of_parts(&[&past.0, &number.0.to_le_bytes()]);
+        Header { number, hash, unix_ms: GENESIS_MS + number.0 * BLOCK_MS, epoch: number.0 / TEMPO }
+    }
+
+    fn finalized(&self) -> Result<Block> {
+        self.building.0.checked_sub(1).map(Block).context("the chain has no block yet")
+    }
+}
+
+impl Chain for Embedded {
+    async fn finalized(&self) -> Result<Block> {
+        self.0.borrow().finalized()
+    }
+
+    async fn block(&self, number: Block) -> Result<(Header, Vec<Change>)> {
+        let ledger = self.0.borrow();
+        ensure!(number < ledger.building, "block {number} is not final");
+        Ok((
+            ledger.header(number),
+            ledger.eventful.get(&number).map(|(_, changes)| changes.clone()).unwrap_or_default(),
+        ))
+    }
+
+    async fn uid(&self, hotkey: &Hotkey) -> Result<Option<Uid>> {
+        Ok(self.0.borrow().uid(hotkey))
+    }
+
+    async fn set_weights(&self, row: Row) -> Result<()> {
+        let ledger = &mut *self.0.borrow_mut();
+        let is_valid = row.is_sorted_by(|a, b| a.0 < b.0)
+            && row.last().is_some_and(|(uid, _)| usize::from(uid.0) < ledger.neurons.len());
+        ensure!(is_valid, "the row is empty, or names a uid twice or one that does not exist");
+        let block = ledger.finalized()?;
+        durable::write(&ledger.dir.join(block.to_string()), &codec::encode(&row), Access::Everyone)?;
+        ledger.weights.insert(block, row);
+        Ok(())
+    }
+}

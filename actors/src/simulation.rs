@@ -1,0 +1,205 @@
+//! The real node on the embedded chain, with a scenario playing the miners and the operator.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Result, ensure};
+use regnal_config::Scenario;
+use regnal_engine::{DeviceId, package};
+use regnal_events::{Block, Digest, Hotkey, Observation, State, codec};
+use regnal_storage::{
+    DataDir, Log,
+    durable::{self, Access},
+};
+
+use crate::{
+    Competition, FolderHost, Node, Notice, Pacing, Settings, Surroundings, Timings,
+    chain::{Chain, Embedded, dev_hotkey},
+};
+
+pub struct Simulation {
+    pub scenario: Scenario,
+    pub data: DataDir,
+    pub devices: Vec<DeviceId>,
+    pub program: PathBuf,
+    pub notify: Arc<dyn Fn(Notice) + Send + Sync>,
+}
+
+/// What happens in one block, in this order.
+#[derive(Default)]
+struct Scene {
+    leavers: Vec<Hotkey>,
+    commitments: Vec<(Hotkey, Vec<u8>)>,
+    /// What the chain does not carry goes into its hashes, so that a changed past is noticed.
+    remarks: Vec<Digest>,
+}
+
+struct Script<R: Competition> {
+    scenes: BTreeMap<Block, Scene>,
+    /// The operator's, in order.
+    orders: Vec<(Block, Observation<R>)>,
+    suites: BTreeMap<Digest, PathBuf>,
+}
+
+impl Simulation {
+    /// Runs to the end, from wherever the data directory left off.
+    pub fn run<R: Competition>(self) -> Result<(State<R>, Arc<Surroundings>)> {
+        let Self { scenario, data, devices, program, notify } = self;
+        let mut script = Script::<R>::of_operator(&scenario)?;
+        let opened = Log::open::<R>(&data)?;
+        let host = data.simulation().join("packages");
+        script.add_miners(&scenario, &host)?;
+        let chain = Embedded::open(data.simulation().join("weights"))?;
+
+        let surroundings = Arc::new(Surroundings {
+            data,
+            secret: Digest::of(scenario.seed.to_le_bytes()),
+            host: Box::new(FolderHost(host)),
+            suites: std::mem::take(&mut script.suites),
+            names: scenario.submit.iter().map(|submit| (dev_hotkey(&submit.miner), submit.miner.clone())).collect(),
+            timings: Timings::default(),
+            notify,
+        });
+        let pacing = Pacing::Lockstep { run_blocks: scenario.run_blocks };
+        let settings = Settings { surroundings: surroundings.clone(), pacing, devices, program };
+        Ok((actix::System::new().block_on(script.play(&scenario, opened, chain, settings))?, surroundings))
+    }
+}
+
+impl<R: Competition> Script<R> {
+    fn of_operator(scenario: &Scenario) -> Result<Self> {
+        let mut script = Self { scenes: BTreeMap::new(), orders: Vec::new(), suites: BTreeMap::new() };
+        for (index, change) in scenario.rule.iter().enumerate() {
+            script
+                .orders
+                .push((change.block, Observation::RulesChanged(Box::new(scenario.rules_after::<R>(index + 1)?))));
+        }
+        for suite in &scenario.suite {
+            let (digest, fact) = R::announcement(&suite.path)?;
+            script.suites.insert(digest, suite.path.clone());
+            script.orders.push((suite.block, Observation::Ordered(fact)));
+        }
+        script.orders.sort_by_key(|(block, _)| *block);
+
+        let setting = codec::encode(&(scenario.seed, scenario.run_blocks, scenario.rules_after::<R>(0)?));
+        let orders = script.orders.iter().map(|(block, order)| (*block, codec::encode(order)));
+        let outages = scenario.outage.iter().map(|outage| (outage.block, codec::encode(&outage.blocks)));
+        for (block, remark) in [(Block(0), setting)].into_iter().chain(orders).chain(outages) {
+            script.scenes.entry(block).or_default().remarks.push(Digest::of(remark));
+        }
+        Ok(script)
+    }
+
+    fn add_miners(&mut self, scenario: &Scenario, host: &Path) -> Result<()> {
+        durable::create_dir(host)?;
+        let mut uploads = BTreeMap::new();
+        for submit in &scenario.submit {
+            if !uploads.contains_key(&submit.package) {
+                uploads.insert(&submit.package, upload(&submit.package, host)?);
+            }
+            let (hotkey, (key, file_hash)) = (dev_hotkey(&submit.miner), &uploads[&submit.package]);
+            self.scenes
+                .entry(submit.block)
+                .or_default()
+                .commitments
+                .push((hotkey, R::commitment(key.clone(), file_hash, &hotkey)));
+        }
+        for leaver in &scenario.deregister {
+            self.scenes.entry(leaver.block).or_default().leavers.push(dev_hotkey(&leaver.miner));
+        }
+        Ok(())
+    }
+
+    /// Makes blocks until `last` is final.
+    fn advance(&self, chain: &Embedded, last: Block) {
+        while chain.building() <= last {
+            if let Some(scene) = self.scenes.get(&chain.building()) {
+                scene.leavers.iter().for_each(|hotkey| chain.deregister(*hotkey));
+                for (hotkey, text) in &scene.commitments {
+                    chain.register(*hotkey);
+                    chain.commit(*hotkey, text.clone());
+                }
+                scene.remarks.iter().for_each(|remark| chain.remark(*remark));
+            }
+            chain.seal();
+        }
+    }
+
+    async fn play(
+        &self,
+        scenario: &Scenario,
+        mut opened: (Log, Option<State<R>>),
+        chain: Embedded,
+        settings: Settings,
+    ) -> Result<State<R>> {
+        let data = settings.surroundings.data.clone();
+        let logged = opened.1.as_ref().and_then(|state| state.chain().head().copied());
+        let mut head = back_at(scenario, logged.map(|head| head.number).max(chain.last_send()).unwrap_or_default());
+        self.advance(&chain, head);
+        if let Some(logged) = logged {
+            ensure!(
+                chain.block(logged.number).await?.0 == logged,
+                "{} was made by a scenario that differs from this one by block {}; use another --data, or change only later blocks",
+                data.root().display(),
+                logged.number
+            );
+        }
+
+        let last_block = scenario.last_block();
+        loop {
+            let mut given = opened.1.as_ref().map_or(0, State::orders);
+            let changes = self
+                .orders
+                .iter()
+                .take(given)
+                .filter(|(_, order)| matches!(order, Observation::RulesChanged(_)))
+                .count();
+            let node =
+                Node::start(opened, scenario.rules_after::<R>(changes)?, chain.clone(), settings.clone()).await?;
+            loop {
+                node.catch_up().await?;
+                while let Some((_, order)) = self.orders.get(given).filter(|(block, _)| *block <= head) {
+                    node.observe(order.clone()).await?;
+                    given += 1;
+                }
+                let is_idle = node.settle().await?;
+                if scenario.until.map_or(is_idle && head >= last_block, |until| head >= until) {
+                    return node.stop().await;
+                }
+                let next = chain.building();
+                head = back_at(scenario, next);
+                if scenario.until.is_some_and(|until| head > until) {
+                    return node.stop().await;
+                }
+                self.advance(&chain, head);
+                if head > next {
+                    break;
+                }
+            }
+            // An outage is a real stop, and a start from what is on disk.
+            node.stop().await?;
+            opened = Log::open(&data)?;
+        }
+    }
+}
+
+/// The first block from `block` on at which the node is up.
+fn back_at(scenario: &Scenario, block: Block) -> Block {
+    scenario.outage.iter().fold(block, |block, outage| {
+        if outage.block <= block { block.max(outage.block + outage.blocks) } else { block }
+    })
+}
+
+/// Puts a package on the host, and gives its key and hash.
+fn upload(path: &Path, host: &Path) -> Result<(String, Digest)> {
+    let mut draft = durable::draft(host, Access::Everyone)?;
+    let file_hash = package::pack(path, &mut draft)?;
+    let key = format!("{file_hash:.16}/{}.zip", package::label(path));
+    fs::create_dir_all(durable::parent(&host.join(&key)))?;
+    draft.persist(host.join(&key))?;
+    Ok((key, file_hash))
+}

@@ -1,0 +1,34 @@
+//! Submissions: fetches, hashes and checks packages.
+
+use std::sync::Arc;
+
+use actix::{WeakRecipient, prelude::*};
+use regnal_events::{Observation, jobs::JobKey};
+use tracing::info_span;
+
+use crate::{Competition, Surroundings, crown::Finished};
+
+/// So that one large download does not hold up the rest.
+pub const THREADS: usize = 2;
+
+pub struct Submissions<R: Competition> {
+    pub surroundings: Arc<Surroundings>,
+    pub crown: WeakRecipient<Finished<R>>,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub struct Fetch<R: Competition>(pub JobKey, pub R::Fetch);
+
+impl<R: Competition> Actor for Submissions<R> {
+    type Context = SyncContext<Self>;
+}
+
+impl<R: Competition> Handler<Fetch<R>> for Submissions<R> {
+    type Result = ();
+
+    fn handle(&mut self, Fetch(key, job): Fetch<R>, _: &mut SyncContext<Self>) {
+        let _span = info_span!("fetch", %key).entered();
+        Finished(key, R::fetch(&self.surroundings, &job).map(Observation::Reported)).report(&self.crown);
+    }
+}

@@ -1,0 +1,112 @@
+//! Windows: freezes samples, hands runs to workers, and measures their outputs.
+
+use std::{sync::Arc, time::Instant};
+
+use actix::{WeakRecipient, prelude::*};
+use anyhow::anyhow;
+use regnal_events::{Observation, jobs::JobKey};
+use tokio::task::spawn_blocking;
+use tracing::info_span;
+
+use crate::{
+    Competition, Stage, Surroundings,
+    crown::Finished,
+    worker::{Order, Pass, Worker},
+};
+
+/// More models in a pass save little more decoding, and delay the first result.
+const MAX_PASS: usize = 8;
+
+pub struct Windows<R: Competition> {
+    surroundings: Arc<Surroundings>,
+    crown: WeakRecipient<Finished<R>>,
+    idle: Vec<Addr<Worker>>,
+    queue: Vec<Queued<R>>,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub struct Freeze<R: Competition>(pub JobKey, pub R::Freeze);
+
+/// Most urgent first.
+#[derive(Message)]
+#[rtype("()")]
+pub struct Runs<R: Competition>(pub Vec<Run<R>>);
+
+pub struct Run<R: Competition> {
+    pub key: JobKey,
+    pub job: R::Run,
+    /// Whether it must have a pass to itself.
+    pub alone: bool,
+}
+
+struct Queued<R: Competition> {
+    run: Run<R>,
+    order: Order,
+    since: Instant,
+}
+
+impl<R: Competition> Actor for Windows<R> {
+    type Context = Context<Self>;
+}
+
+impl<R: Competition> Windows<R> {
+    pub fn new(surroundings: Arc<Surroundings>, crown: WeakRecipient<Finished<R>>, workers: Vec<Addr<Worker>>) -> Self {
+        Self { surroundings, crown, idle: workers, queue: Vec::new() }
+    }
+
+    /// The most urgent run, with its share of those that need the same samples.
+    fn next_pass(&mut self) -> Vec<Queued<R>> {
+        let first = self.queue.remove(0);
+        let can_join =
+            |other: &Queued<R>| !first.run.alone && !other.run.alone && first.order.shares_samples_with(&other.order);
+        let alike = 1 + self.queue.iter().filter(|other| can_join(other)).count();
+        let share = alike.div_ceil(self.idle.len() + 1).min(MAX_PASS);
+        let others: Vec<_> = self.queue.extract_if(.., |other| can_join(other)).take(share - 1).collect();
+        [first].into_iter().chain(others).collect()
+    }
+
+    fn hand_out(&mut self, context: &mut Context<Self>) {
+        while !self.queue.is_empty()
+            && let Some(worker) = self.idle.pop()
+        {
+            let (pass, surroundings, crown) = (self.next_pass(), self.surroundings.clone(), self.crown.clone());
+            pass.iter().for_each(|queued| surroundings.timings.record(Stage::Queueing, queued.since.elapsed()));
+            let request = worker.send(Pass(pass.iter().map(|queued| queued.order.clone()).collect()));
+            context.spawn(request.into_actor(self).map(move |answers, windows, context| {
+                windows.idle.push(worker);
+                windows.hand_out(context);
+                let mut answers = answers.into_iter().flatten();
+                spawn_blocking(move || {
+                    for Queued { run: Run { key, job, .. }, .. } in pass {
+                        let _span = info_span!("measure", %key).entered();
+                        let answer = answers.next().unwrap_or_else(|| Err(anyhow!("the worker gave no answer")));
+                        let fact = answer.and_then(|answer| R::measure(&surroundings, &job, answer));
+                        Finished(key, fact.map(Observation::Reported)).report(&crown);
+                    }
+                });
+            }));
+        }
+    }
+}
+
+impl<R: Competition> Handler<Runs<R>> for Windows<R> {
+    type Result = ();
+
+    fn handle(&mut self, Runs(runs): Runs<R>, context: &mut Context<Self>) {
+        self.queue.extend(runs.into_iter().map(|run| Queued { order: R::order(&run.job), run, since: Instant::now() }));
+        self.hand_out(context);
+    }
+}
+
+impl<R: Competition> Handler<Freeze<R>> for Windows<R> {
+    type Result = ();
+
+    fn handle(&mut self, Freeze(key, job): Freeze<R>, _: &mut Context<Self>) {
+        let (surroundings, crown) = (self.surroundings.clone(), self.crown.clone());
+        spawn_blocking(move || {
+            let _span = info_span!("freeze", %key).entered();
+            Finished(key, R::freeze(&surroundings, &job).map(Observation::Reported)).report(&crown);
+        });
+    }
+}

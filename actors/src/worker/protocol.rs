@@ -1,0 +1,61 @@
+//! What a worker and its child say to each other: encoded values, each behind its length.
+
+use std::{
+    io::{Read, Write},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use regnal_engine::{Fault, Progress};
+use regnal_events::{
+    Digest, Profile, codec,
+    gas::{Output, RunKind},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+const MAX_MESSAGE_BYTES: u64 = 1 << 30;
+
+/// One run. Files are named by hash, and the child checks them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub manifest: Digest,
+    pub kind: RunKind,
+    pub file_hash: Digest,
+    pub time_limit: Duration,
+    pub tolerated: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub profile: Profile,
+    pub outputs: Result<Vec<Output>, Fault>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Reply {
+    Progress(Progress),
+    /// For one order, in turn. An error means that the run could not begin, by our fault.
+    Done(Result<Answer, String>),
+}
+
+impl Order {
+    pub fn shares_samples_with(&self, other: &Self) -> bool {
+        self.manifest == other.manifest && (self.kind == RunKind::Exam) == (other.kind == RunKind::Exam)
+    }
+}
+
+pub(super) fn send(mut to: impl Write, message: &impl Serialize) -> Result<()> {
+    let body = codec::encode(message);
+    to.write_all(&[&(body.len() as u64).to_le_bytes(), body.as_slice()].concat())?;
+    Ok(to.flush()?)
+}
+
+pub(super) fn receive<T: DeserializeOwned>(mut from: impl Read) -> Result<T> {
+    let mut length = [0; 8];
+    from.read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    ensure!(length <= MAX_MESSAGE_BYTES, "a message of {length} bytes is past the limit");
+    let mut body = vec![0; length as usize];
+    from.read_exact(&mut body)?;
+    Ok(codec::decode(&body)?)
+}

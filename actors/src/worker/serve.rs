@@ -1,0 +1,61 @@
+//! The child's side: takes orders on its input until that closes. It never opens the log.
+
+use std::io::{stdin, stdout};
+
+use anyhow::{Context, Result, ensure};
+use regnal_engine::{DeviceId, Engine, Manifest, Package, Task, package};
+use regnal_events::{codec, gas::Limits};
+use regnal_storage::DataDir;
+
+use super::protocol::{Answer, Order, Reply, receive, send};
+
+/// The package met the limits when it was admitted, and later ones do not reach back.
+const ADMITTED: Limits = Limits { package_mib: u64::MAX, input_side: usize::MAX, skipped_share: 1.0 };
+
+pub fn serve(device: DeviceId, data: &DataDir) -> Result<()> {
+    let engine = Engine::open(device, &data.cache())?.keeping_samples();
+    while let Ok(orders) = receive::<Vec<Order>>(stdin().lock()) {
+        let manifest = orders.first().context("a pass has no runs")?.manifest;
+        let manifest: Manifest =
+            codec::decode(&data.evidence().get(&manifest)?.context("the window's manifest is missing")?)?;
+        let packages: Vec<_> = orders.iter().map(|order| open(data, order)).collect();
+        let tasks = orders.iter().zip(&packages).filter_map(|(order, package)| {
+            let &Order { kind, file_hash, time_limit, tolerated, .. } = order;
+            Some(Task {
+                package: package.as_ref().ok()?,
+                kind,
+                file_hash: Some(file_hash),
+                time_limit: Some(time_limit),
+                tolerated,
+            })
+        });
+        let mut outputs = engine
+            .run(&manifest, &tasks.collect::<Vec<_>>(), &|progress| reply(&Reply::Progress(progress)))
+            .into_iter();
+        for package in packages {
+            let answer = package.and_then(|package| {
+                Ok(Answer { profile: engine.profile(&package), outputs: outputs.next().context("no outputs")? })
+            });
+            reply(&Reply::Done(answer.map_err(|error| format!("{error:#}"))));
+        }
+    }
+    Ok(())
+}
+
+/// The package has passed inspection, so if it does not open now, the fault is ours.
+fn open(data: &DataDir, order: &Order) -> Result<Package> {
+    let path = data.packages().path(&order.file_hash);
+    ensure!(
+        package::file_hash(&path)? == order.file_hash,
+        "{} is damaged; replace it with the miner's package",
+        path.display()
+    );
+    Ok(Package::open(&path, "a model", &ADMITTED)?)
+}
+
+fn reply(reply: &Reply) {
+    if send(stdout().lock(), reply).is_err() {
+        // The node is gone, and nobody wants the rest of the run.
+        std::process::exit(2);
+    }
+}
