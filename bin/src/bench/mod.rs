@@ -1,0 +1,35 @@
+//! Benchmarks that are part of the product. `bench/run.py` sets them beside the peers.
+
+#[cfg(feature = "bench")]
+mod log;
+#[cfg(feature = "node")]
+mod model;
+#[cfg(feature = "bench")]
+mod workload;
+
+use anyhow::Result;
+
+use crate::output::{Output, Verdict};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    #[cfg(feature = "bench")]
+    Log(log::BenchLog),
+    #[cfg(feature = "node")]
+    Model(model::BenchModel),
+}
+
+impl Command {
+    #[cfg_attr(
+        not(any(feature = "bench", feature = "node")),
+        expect(unused_variables, reason = "this build has no benchmarks")
+    )]
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        match self {
+            #[cfg(feature = "bench")]
+            Self::Log(log) => log.run(output),
+            #[cfg(feature = "node")]
+            Self::Model(model) => model.run(output),
+        }
+    }
+}

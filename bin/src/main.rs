@@ -1,0 +1,97 @@
+//! The `regnal` command.
+
+mod bench;
+#[cfg(feature = "node")]
+mod demo;
+mod output;
+mod reading;
+mod report;
+mod rulebooks;
+#[cfg(feature = "node")]
+mod running;
+
+use std::{io, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::output::{Output, Verdict};
+
+/// Kernels allocate and free large buffers at every layer, which the system's allocator would hand
+/// back to the kernel each time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+#[command(
+    name = "regnal",
+    version,
+    about,
+    after_help = "Exit status: 0 done, 1 a negative finding, 2 any other failure."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print results as JSON, one object a line
+    #[arg(long, global = true)]
+    json: bool,
+    /// What to log to stderr: off, error, warn, info or debug
+    #[arg(long, global = true, env = "REGNAL_LOG", default_value = "warn", value_name = "LEVEL")]
+    log_level: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[cfg(feature = "node")]
+    Demo(demo::Demo),
+    #[cfg(feature = "node")]
+    #[command(flatten)]
+    Running(running::Command),
+    #[command(flatten)]
+    Reading(reading::Command),
+    /// Measure the log or a model on this machine
+    #[command(subcommand)]
+    Bench(bench::Command),
+    #[cfg(feature = "node")]
+    #[command(hide = true)]
+    DemoMedia(demo::Media),
+}
+
+impl Command {
+    fn run(self, output: Output) -> Result<Verdict> {
+        match self {
+            #[cfg(feature = "node")]
+            Self::Demo(demo) => demo.run(output),
+            #[cfg(feature = "node")]
+            Self::Running(command) => command.run(output),
+            Self::Reading(command) => command.run(output),
+            Self::Bench(command) => command.run(output),
+            #[cfg(feature = "node")]
+            Self::DemoMedia(media) => media.run(),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let spans = tracing_subscriber::fmt::format::FmtSpan::CLOSE;
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(cli.log_level)
+        .with_span_events(spans)
+        .with_target(false)
+        .without_time()
+        .init();
+    match cli.command.run(Output { json: cli.json }) {
+        Ok(Verdict::Done) => ExitCode::SUCCESS,
+        Ok(Verdict::Negative) => ExitCode::from(1),
+        Err(error) => {
+            // A reader such as `head` may close the pipe early, and needs no telling.
+            if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+                eprintln!("error: {error:#}");
+            }
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,63 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use regnal_events::{Block, Event, Observation, Reign, Rulebook};
+use regnal_storage::{
+    Source,
+    replay::{Replayed, rulebook_of},
+};
+
+use crate::{
+    output::{Output, Verdict},
+    rulebooks::with_rulebook,
+};
+
+/// List a log's reigns, oldest first
+#[derive(clap::Args)]
+#[command(after_help = "Example: regnal history data --at 500")]
+pub struct History {
+    /// A data directory or an export
+    log: PathBuf,
+    /// As things stood at the end of this block
+    #[arg(long, value_name = "BLOCK")]
+    at: Option<u64>,
+}
+
+impl History {
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        let source = regnal_storage::History::open(&self.log)?.source;
+        let until = Block(self.at.unwrap_or(u64::MAX));
+        show(&with_rulebook!(rulebook_of(&*source)?.as_str(), R => reigns::<R>(&*source, until)?), output)?;
+        Ok(Verdict::Done)
+    }
+}
+
+fn reigns<R: Rulebook>(source: &dyn Source, until: Block) -> Result<Vec<Reign>> {
+    let mut is_past = false;
+    let replayed = Replayed::<R>::default().finish(source, |_, event| {
+        is_past |= matches!(event, Event::Observed(Observation::Block { header, .. }) if header.number > until);
+        !is_past
+    })?;
+    Ok(replayed.state.map(|state| state.rulebook().reigns()).unwrap_or_default())
+}
+
+pub fn show(reigns: &[Reign], output: Output) -> Result<()> {
+    reigns.iter().try_for_each(|reign| output.record(reign))?;
+    if reigns.is_empty() {
+        return output.say("Nobody has been crowned.");
+    }
+    let row = |reign: &Reign| {
+        let blocks =
+            format!("{} to {}", reign.from_block, reign.to_block.map_or("now".into(), |block| block.to_string()));
+        let score = format!("{:.4} (v{})", reign.score, reign.window);
+        vec![
+            reign.lane.clone(),
+            reign.model.clone(),
+            reign.hotkey.to_string(),
+            score,
+            blocks,
+            reign.defences.to_string(),
+        ]
+    };
+    output.table(&["Lane", "Model", "Hotkey", "Crowned with", "Blocks", "Defences"], reigns.iter().map(row))
+}

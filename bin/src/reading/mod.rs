@@ -1,0 +1,29 @@
+//! The commands that need no engine.
+
+pub mod audit;
+mod export;
+pub mod history;
+pub mod score;
+
+use anyhow::Result;
+
+use crate::output::{Output, Verdict};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Score(score::Score),
+    History(history::History),
+    Export(export::Export),
+    Audit(audit::Audit),
+}
+
+impl Command {
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        match self {
+            Self::Score(score) => score.run(output),
+            Self::History(history) => history.run(output),
+            Self::Export(export) => export.run(output),
+            Self::Audit(audit) => audit.run(output),
+        }
+    }
+}

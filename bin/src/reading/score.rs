@@ -1,0 +1,109 @@
+use std::{collections::BTreeMap, fs, path::PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use regnal_events::gas::{Group, Lane, MediaType, Tally, metrics::Part};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    output::{Output, Verdict},
+    report::Report,
+    rulebooks::RuleArgs,
+};
+
+const FORMAT: &str =
+    r#"each line is JSON, such as {"dataset": "cifar10", "label": "real", "logits": [2.1, -0.3, -1.8]}"#;
+
+/// Score outputs that were made elsewhere
+#[derive(clap::Args)]
+#[command(after_help = format!("In a file, {FORMAT}\n\nExample: regnal score outputs.jsonl"))]
+pub struct Score {
+    /// One file of outputs for each model
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// image, video or audio
+    #[arg(long, default_value = "image")]
+    lane: Lane,
+    #[command(flatten)]
+    rules: RuleArgs,
+}
+
+/// One sample's output. Other fields are ignored.
+#[derive(Serialize, Deserialize)]
+pub struct Line {
+    pub dataset: String,
+    pub label: Label,
+    /// `null` for a sample that could not be decoded.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub logits: Option<Vec<f64>>,
+    /// Whether it belongs to the robustness pass.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub aug: bool,
+    /// Follows from the dataset's name unless it is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "a label is a class's name or its index")]
+pub enum Label {
+    Index(usize),
+    Name(String),
+}
+
+/// Whether it is of the robustness pass, then its dataset, group and label.
+type Tallies = BTreeMap<(bool, String, Group, usize), Tally>;
+
+impl Score {
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        let rules = self.rules.gas()?;
+        let report = |path: &PathBuf| {
+            let tallies = tally(&fs::read_to_string(path)?, &rules.lane(self.lane).classes)?;
+            let pass = |wanted| {
+                let of_pass = tallies.iter().filter(move |((aug, ..), _)| *aug == wanted);
+                of_pass.map(|((_, dataset, group, label), tally)| {
+                    (dataset.as_str(), Part { group: *group, label: *label, tally })
+                })
+            };
+            let (base, aug): (Vec<_>, Vec<_>) = (pass(false).collect(), pass(true).map(|(_, part)| part).collect());
+            Report::new(path.file_stem().unwrap_or_default().to_string_lossy().into(), &rules, self.lane, &base, &aug)
+        };
+        let reports = self
+            .files
+            .iter()
+            .map(|path| report(path).with_context(|| path.display().to_string()))
+            .collect::<Result<Vec<_>>>()?;
+        reports.iter().try_for_each(|report| output.record(report))?;
+        Report::show(&reports, output)?;
+        Ok(Verdict::Done)
+    }
+}
+
+fn tally(text: &str, classes: &[MediaType]) -> Result<Tallies> {
+    let mut tallies = Tallies::new();
+    let lines = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter::<Line>();
+    for (number, line) in (1..).zip(lines) {
+        let line = line.map_err(|error| anyhow!("{error}; {FORMAT}"))?;
+        add(&mut tallies, line, classes).with_context(|| format!("sample {number}"))?;
+    }
+    Ok(tallies)
+}
+
+fn add(tallies: &mut Tallies, line: Line, classes: &[MediaType]) -> Result<()> {
+    let label = match line.label {
+        Label::Index(index) => Some(index).filter(|index| *index < classes.len()),
+        Label::Name(name) => name.parse::<MediaType>().map_err(anyhow::Error::msg)?.label(classes),
+    };
+    let label = label
+        .with_context(|| format!("its label is not one of this lane's {} classes; check --lane", classes.len()))?;
+    let group =
+        line.group.map_or(Ok(Group::of_dataset(&line.dataset)), |group| group.parse()).map_err(anyhow::Error::msg)?;
+    let tally = tallies.entry((line.aug, line.dataset, group, label)).or_default();
+    match line.logits {
+        Some(logits) => {
+            ensure!(!logits.is_empty(), "its logits are empty; write null for a sample that was skipped");
+            tally.add(classes.len(), label, &logits);
+        }
+        None => tally.skipped += 1,
+    }
+    Ok(())
+}

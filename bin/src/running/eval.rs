@@ -1,0 +1,194 @@
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    thread,
+};
+
+use anyhow::{Context, Result, ensure};
+use regnal_engine::{Fault, Manifest, Package, Suite, Task, package};
+use regnal_events::{
+    Digest, Profile,
+    gas::{Lane, Limits, Output as SampleOutput, Outputs, Rules, RunKind, Window, metrics},
+};
+use serde::Serialize;
+
+use super::{EngineArgs, progress::Bar, reject};
+use crate::{
+    output::{Output, Verdict},
+    reading::score::{Label, Line},
+    report::Report,
+    rulebooks::RuleArgs,
+};
+
+const LANE: Lane = Lane::Image;
+
+/// Give models a full run on a suite, as a validator would
+#[derive(clap::Args)]
+#[command(after_help = "Example: regnal eval --suite suite.yaml --model king --model challenger.zip")]
+pub struct Eval {
+    /// The datasets, in gasbench's format
+    #[arg(long, value_name = "FILE")]
+    suite: PathBuf,
+    /// A package, as a folder or a zip. Several share the decoding
+    #[arg(long = "model", value_name = "PKG", required = true, num_args = 1..)]
+    models: Vec<PathBuf>,
+    /// Take the entrance exam instead. Failing it gives exit status 1
+    #[arg(long)]
+    exam: bool,
+    /// Chooses the samples where a dataset has more than are taken
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Write each model's logits to DIR/MODEL.jsonl, in the format that `score` reads
+    #[arg(long, value_name = "DIR")]
+    outputs: Option<PathBuf>,
+    /// Compute every output again, and keep none
+    #[arg(long)]
+    no_cache: bool,
+    #[command(flatten)]
+    engine: EngineArgs,
+    #[command(flatten)]
+    rules: RuleArgs,
+}
+
+#[derive(Serialize)]
+struct Record<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    profile: Profile,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    passed: Option<bool>,
+}
+
+type Opened = Result<(Package, Option<Digest>), Fault>;
+
+impl Eval {
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        let rules = self.rules.gas()?;
+        let kind = if self.exam { RunKind::Exam } else { RunKind::Full };
+        // Waking a GPU, hashing the samples and hashing the packages each take a while.
+        let (manifest, engine, opened) = thread::scope(|scope| {
+            let engine = scope.spawn(|| self.engine.open());
+            let opened: Vec<_> =
+                self.models.iter().map(|path| scope.spawn(|| self.open(path, &rules.limits))).collect();
+            let manifest = Suite::read(&self.suite)
+                .and_then(|suite| suite.freeze(&rules.draw(LANE), Digest::of(self.seed.to_le_bytes())));
+            let opened: Vec<Opened> =
+                opened.into_iter().map(|opened| opened.join().expect("opening does not panic")).collect();
+            (manifest, engine.join().expect("opening does not panic"), opened)
+        });
+        let (manifest, engine) = (manifest?, engine?);
+        let window = manifest.window(LANE, 1, Digest::default());
+        eprintln!("{} samples, on {}", window.samples(kind), engine.hardware().name);
+
+        let tasks = opened.iter().flatten().map(|(package, file_hash)| Task {
+            package,
+            kind,
+            file_hash: *file_hash,
+            time_limit: None,
+            tolerated: None,
+        });
+        let bar = Bar::new();
+        let mut results = engine.run(&manifest, &tasks.collect::<Vec<_>>(), &|progress| bar.show(progress)).into_iter();
+        drop(bar);
+
+        let (mut reports, mut verdicts) = (Vec::new(), Vec::new());
+        for (path, opened) in self.models.iter().zip(opened) {
+            let ran = opened.and_then(|(package, _)| Ok((results.next().expect("each task has a result")?, package)));
+            let (outputs, package) = match ran {
+                Ok(ran) => ran,
+                Err(fault) => {
+                    verdicts.push(reject(&package::label(path), fault, output));
+                    continue;
+                }
+            };
+            let outputs = manifest.evidence(kind, outputs, Digest::default());
+            let (report, passed) = self.score(&package.name, &rules, &manifest, &window, &outputs)?;
+            if let Some(dir) = &self.outputs {
+                let twins = reports
+                    .iter()
+                    .filter(|other: &&Report| file_stem(&other.model) == file_stem(&report.model))
+                    .count();
+                let suffix = if twins > 0 { format!(".{}", twins + 1) } else { String::new() };
+                write_outputs(
+                    &dir.join(format!("{}{suffix}.jsonl", file_stem(&report.model))),
+                    &manifest,
+                    &window,
+                    &outputs,
+                )?;
+            }
+            output.record(&Record { report: &report, profile: engine.profile(&package), passed })?;
+            if let Some(passed) = passed {
+                output.say(format_args!("{} {} the exam", report.model, if passed { "passes" } else { "FAILS" }))?;
+                verdicts.push(Ok(Verdict::of(passed)));
+            }
+            reports.push(report);
+        }
+        Report::show(&reports, output)?;
+        Ok(Verdict::of(!verdicts.into_iter().collect::<Result<Vec<_>>>()?.contains(&Verdict::Negative)))
+    }
+
+    fn open(&self, path: &Path, limits: &Limits) -> Opened {
+        let package = Package::open(path, &package::label(path), limits)?;
+        Ok((package, (!self.no_cache).then(|| package::file_hash(path)).transpose()?))
+    }
+
+    /// The report, and in an exam whether it is passed.
+    fn score(
+        &self,
+        name: &str,
+        rules: &Rules,
+        manifest: &Manifest,
+        window: &Window,
+        outputs: &Outputs,
+    ) -> Result<(Report, Option<bool>)> {
+        ensure!(
+            !outputs.rows.is_empty(),
+            "the suite gives no samples for this run; an exam needs a dataset that is not a holdout"
+        );
+        let mut rules = rules.clone();
+        if self.exam {
+            rules.score.composition = Default::default();
+        }
+        let measurement = outputs.measure(window);
+        let named: Vec<_> = manifest.dataset_names().zip(measurement.parts(window)).collect();
+        let report = Report::new(name.into(), &rules, LANE, &named, &[])?;
+        if report.skipped as f64 > rules.limits.skipped_share * outputs.rows.len() as f64 {
+            tracing::warn!(
+                "{} of {} samples cannot be decoded, and a validator would not accept such a run",
+                report.skipped,
+                outputs.rows.len()
+            );
+        }
+        let passed = self.exam.then(|| rules.exam.passes(measurement.wrong(window), report.samples));
+        Ok((report, passed))
+    }
+}
+
+/// A model's name is its maker's text, and must not become a path.
+fn file_stem(model: &str) -> String {
+    model.replace(|c: char| !c.is_alphanumeric() && c != '-', "_")
+}
+
+fn write_outputs(path: &Path, manifest: &Manifest, window: &Window, outputs: &Outputs) -> Result<()> {
+    #[derive(Serialize)]
+    struct Sampled {
+        sample: Digest,
+        #[serde(flatten)]
+        line: Line,
+    }
+    let (names, mut text): (Vec<_>, _) = (manifest.dataset_names().collect(), String::new());
+    for row in &outputs.rows {
+        let logits = if let SampleOutput::Logits(logits) = &row.output { Some(metrics::widen(logits)) } else { None };
+        let line = Line {
+            dataset: names[row.dataset].into(),
+            label: Label::Index(window.datasets[row.dataset].label),
+            logits,
+            aug: false,
+            group: None,
+        };
+        text += &(serde_json::to_string(&Sampled { sample: row.sample, line })? + "\n");
+    }
+    fs::create_dir_all(path.with_file_name(""))
+        .and_then(|()| fs::write(path, text))
+        .with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,90 @@
+//! The commands that run models.
+
+mod doctor;
+mod eval;
+mod pack;
+mod predict;
+mod progress;
+pub mod simulate;
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context, Result};
+use regnal_engine::{DeviceChoice, DeviceId, Engine, Fault};
+use regnal_storage::DataDir;
+use serde_json::json;
+
+use crate::output::{Output, Verdict, printable};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Simulate(simulate::Simulate),
+    Eval(eval::Eval),
+    Predict(predict::Predict),
+    Pack(pack::Pack),
+    Doctor(doctor::Doctor),
+    /// The child that a node starts for each device
+    #[command(hide = true)]
+    WorkerProcess {
+        #[arg(long)]
+        device: DeviceId,
+        data: PathBuf,
+    },
+}
+
+impl Command {
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        match self {
+            Self::Simulate(simulate) => simulate.run(output),
+            Self::Eval(eval) => eval.run(output),
+            Self::Predict(predict) => predict.run(output),
+            Self::Pack(pack) => pack.run(output),
+            Self::Doctor(doctor) => doctor.run(output),
+            Self::WorkerProcess { device, data } => {
+                regnal_actors::worker::serve(device, &DataDir::new(data)).map(|()| Verdict::Done)
+            }
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct EngineArgs {
+    /// auto, cpu or cuda:N. auto takes the first GPU, or the CPU if there is none
+    #[arg(long, default_value = "auto")]
+    device: DeviceChoice,
+    /// Where outputs and compiled kernels are kept [default: ~/.cache/regnal]
+    #[arg(long, value_name = "DIR")]
+    cache: Option<PathBuf>,
+}
+
+impl EngineArgs {
+    fn cache(&self) -> Result<PathBuf> {
+        let base = || {
+            env::var_os("XDG_CACHE_HOME")
+                .map(PathBuf::from)
+                .filter(|dir| dir.is_absolute())
+                .or_else(|| Some(env::home_dir()?.join(".cache")))
+        };
+        self.cache
+            .clone()
+            .or_else(|| Some(base()?.join("regnal")))
+            .context("there is no home folder for the cache; pass --cache")
+    }
+
+    pub fn open(&self) -> Result<Engine> {
+        Ok(Engine::open(self.device.resolve()?[0], &self.cache()?)?)
+    }
+}
+
+/// Reports a model's fault. One that is ours is an error, and one that is the miner's a finding.
+fn reject(model: &str, fault: Fault, output: Output) -> Result<Verdict> {
+    let verdict = match &fault {
+        Fault::Broken(_) | Fault::OutOfMemory | Fault::OutOfTime => Verdict::Negative,
+        Fault::Host(_) | Fault::Unsupported(_) => {
+            return Err(anyhow::Error::msg(printable(&format!("{model}: {fault}"))));
+        }
+    };
+    output.record(&json!({"model": model, "error": fault.to_string()}))?;
+    eprintln!("{}", printable(&format!("{model} is rejected: {fault}")));
+    Ok(verdict)
+}

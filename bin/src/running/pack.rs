@@ -1,0 +1,80 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use regnal_engine::{Package, package};
+use regnal_events::{Hotkey, gas::Commitment};
+use regnal_storage::durable::{self, Access};
+use serde_json::json;
+
+use super::reject;
+use crate::{
+    output::{Output, Verdict},
+    rulebooks::RuleArgs,
+};
+
+/// Check a package as a validator would, zip it reproducibly, and print its hash
+#[derive(clap::Args)]
+#[command(after_help = "Example: regnal pack my-detector --hotkey 5Grw... --key models/my-detector.zip")]
+pub struct Pack {
+    /// A folder, or a zip to check and hash as it is
+    package: PathBuf,
+    /// Where to write the zip [default: the folder's name with .zip, in the current folder]
+    #[arg(long, short, value_name = "FILE", visible_alias = "output")]
+    out: Option<PathBuf>,
+    /// Also print the commitment that this hotkey must write on chain
+    #[arg(long, value_name = "SS58")]
+    hotkey: Option<Hotkey>,
+    /// The package's key in the validators' store [default: the zip's name]
+    #[arg(long, requires = "hotkey")]
+    key: Option<String>,
+    #[command(flatten)]
+    rules: RuleArgs,
+}
+
+impl Pack {
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        let label = package::label(&self.package);
+        let opened = Package::open(&self.package, &label, &self.rules.gas()?.limits);
+        let Package { name, lane, cost, .. } =
+            match opened.and_then(|package| package.blueprint.check().map(|_| package)) {
+                Ok(package) => package,
+                Err(fault) => return reject(&label, fault, output),
+            };
+
+        let (zip, file_hash) =
+            match self.out.clone().or_else(|| self.package.is_dir().then(|| format!("{label}.zip").into())) {
+                Some(zip) => {
+                    let mut draft = durable::draft(durable::parent(&zip), Access::Everyone)?;
+                    let is_inside = durable::parent(&zip).canonicalize()?.starts_with(self.package.canonicalize()?);
+                    ensure!(
+                        !is_inside,
+                        "{} would be inside the package, and change its hash; choose another place with --out",
+                        zip.display()
+                    );
+                    let file_hash = package::pack(&self.package, &mut draft)?;
+                    let is_precious = self.out.is_none() && zip.exists() && package::file_hash(&zip)? != file_hash;
+                    ensure!(
+                        !is_precious,
+                        "{0} exists, and holds another package; to replace it, pass --out {0}",
+                        zip.display()
+                    );
+                    durable::publish(draft, &zip)?;
+                    (zip, file_hash)
+                }
+                None => (self.package.clone(), package::file_hash(&self.package)?),
+            };
+        let key = self.key.unwrap_or_else(|| zip.file_name().unwrap_or_default().to_string_lossy().into());
+        let commitment = self.hotkey.map(|hotkey| Commitment::new(key, &file_hash, &hotkey).to_string());
+
+        output.record(&json!({"model": name, "lane": lane, "file": zip.to_string_lossy(), "file_hash": file_hash, "commitment": commitment}))?;
+        output.say(format_args!(
+            "{name} is sound: {lane} lane, {:.2} M weights, {:.3} GFLOP a sample",
+            cost.weights as f64 / 1e6,
+            cost.flops / 1e9
+        ))?;
+        output.say(format_args!("file        {}", zip.display()))?;
+        output.say(format_args!("file_hash   {file_hash}"))?;
+        commitment.iter().try_for_each(|commitment| output.say(format_args!("commitment  {commitment}")))?;
+        Ok(Verdict::Done)
+    }
+}
