@@ -13,20 +13,20 @@ macro_rules! dispatch {
     ($arch:expr, |$simd:ident| $body:expr) => {
         match $arch {
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4($simd) => $simd.vectorize(
+            pulp::Arch::V4($simd) => $simd.vectorize($crate::simd::once(
                 #[inline(always)]
                 || $body,
-            ),
+            )),
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V3($simd) => $simd.vectorize(
+            pulp::Arch::V3($simd) => $simd.vectorize($crate::simd::once(
                 #[inline(always)]
                 || $body,
-            ),
+            )),
             #[cfg(target_arch = "aarch64")]
-            pulp::Arch::Neon($simd) => $simd.vectorize(
+            pulp::Arch::Neon($simd) => $simd.vectorize($crate::simd::once(
                 #[inline(always)]
                 || $body,
-            ),
+            )),
             _ => {
                 let $simd = pulp::Scalar::new();
                 $body
@@ -35,6 +35,12 @@ macro_rules! dispatch {
     };
 }
 pub(crate) use dispatch;
+
+/// Any other kind of closure is called through a shim that is not inlined, and runs 50 times slower.
+#[inline(always)]
+pub fn once<T>(closure: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    closure
+}
 
 /// Splits `0..len` into vectors, as offset and width. Only the last can be narrow.
 #[inline(always)]

@@ -105,7 +105,8 @@ impl<O: Ops> ResNet<O> {
         for block in &self.blocks {
             let mut inner = None;
             for conv in &block.inner {
-                inner = Some(ops.conv(inner.as_ref().unwrap_or(&x), conv, None, self.activation)?);
+                // Transformers does not apply `hidden_act` inside a block.
+                inner = Some(ops.conv(inner.as_ref().unwrap_or(&x), conv, None, Activation::Relu)?);
             }
             let shortcut =
                 block.shortcut.as_ref().map(|conv| ops.conv(&x, conv, None, Activation::Identity)).transpose()?;
