@@ -11,6 +11,16 @@ use crate::{At, Error, Files, Result, Source, Store, durable, export::Export};
 #[derive(Clone, Debug)]
 pub struct DataDir(PathBuf);
 
+/// The sole use of a data directory.
+pub(crate) struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing would not be enough while a child that is being started shares the file.
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
+}
+
 impl DataDir {
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self(root.into())
@@ -68,11 +78,11 @@ impl DataDir {
         Ok(())
     }
 
-    pub(crate) fn lock(&self) -> Result<File> {
+    pub(crate) fn lock(&self) -> Result<Lock> {
         let path = self.0.join("lock");
         let file = File::options().create(true).append(true).open(&path).at(&path)?;
         match file.try_lock() {
-            Ok(()) => Ok(file),
+            Ok(()) => Ok(Lock(file)),
             Err(TryLockError::WouldBlock) => Err(Error::Busy(self.0.clone())),
             Err(TryLockError::Error(error)) => Err(error).at(&path),
         }

@@ -8,9 +8,11 @@ use std::{
     io,
     ops::ControlFlow,
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
-use crate::{At, Batch, Checkpoint, DataDir, Error, Result, Source, durable, head::Head};
+use crate::{At, Batch, Checkpoint, DataDir, Error, Result, Source, data_dir::Lock, durable, head::Head};
 
 /// sled moves a page of over a quarter of a segment to a file that it never syncs. A page holds at
 /// most 17 values, so these two sizes keep every page in the one file that we do sync.
@@ -24,8 +26,7 @@ pub struct Store {
     file: File,
     path: PathBuf,
     head: Head,
-    /// Last, so that sled has closed before another process may open it.
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Store {
@@ -49,9 +50,10 @@ impl Store {
         Self::open_locked(dir, dir.lock()?)
     }
 
-    fn open_locked(dir: &DataDir, lock: File) -> Result<Self> {
+    fn open_locked(dir: &DataDir, lock: Lock) -> Result<Self> {
         let head = Head::open(&dir.head())?;
         let path = dir.sled();
+        await_close(&path.join("db"));
         let config = sled::Config::new()
             .path(&path)
             .segment_size(SEGMENT_BYTES)
@@ -113,6 +115,16 @@ impl Source for Store {
         }
         Ok(())
     }
+}
+
+/// sled's own threads can hold its file for a moment after the last handle is dropped.
+fn await_close(file: &Path) {
+    let Ok(file) = File::open(file) else { return };
+    for _ in (0..2000).take_while(|_| file.try_lock().is_err()) {
+        thread::sleep(Duration::from_millis(5));
+    }
+    // Closing would not be enough if another thread has just forked.
+    _ = file.unlock();
 }
 
 fn convert(error: sled::Error, path: &Path) -> Error {

@@ -16,7 +16,18 @@ use crate::{
 const PLAIN: Plain<Flex> = Plain(FlexDevice);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Kernels(pub Arch);
+pub struct Kernels(pub(crate) Arch);
+
+impl Kernels {
+    /// For each instruction set that this CPU has, so that tests reach the ones it would not choose.
+    pub fn all() -> Vec<Self> {
+        #[cfg(target_arch = "x86_64")]
+        let older = pulp::x86::V3::try_new().map(Arch::V3);
+        #[cfg(not(target_arch = "x86_64"))]
+        let older = None;
+        [Arch::new(), Arch::Scalar].into_iter().chain(older).map(Self).collect()
+    }
+}
 
 impl Ops for Kernels {
     type Map = Map;

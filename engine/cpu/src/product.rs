@@ -270,3 +270,47 @@ pub fn matrix_rate() -> f64 {
     }
     dispatch!(Arch::new(), |simd| spin(simd))
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::{Kernels, simd::refill};
+
+    #[test]
+    fn any_shape_gives_the_plain_sums_and_writes_nothing_else() {
+        let mut rng = Rng::with_seed(0);
+        for case in 0..300 {
+            let (count, columns, runs) =
+                (rng.usize(1..[20, 500][usize::from(case % 20 == 0)]), rng.usize(1..140), rng.usize(1..4));
+            let len = rng.usize(1..[40, 700, 2500][case % 3]);
+            let (depth, run_stride, stride) = (runs * len, len + rng.usize(..9), columns + rng.usize(..3));
+            let starts: Vec<usize> = (0..count).map(|_| rng.usize(..100)).collect();
+            // Small whole numbers, so that sums are exact in any order.
+            let mut numbers = |len| (0..len).map(|_| f32::from(rng.i8(-4..=4))).collect::<Vec<_>>();
+            let (a, b, bias, residual) =
+                (numbers(100 + runs * run_stride), numbers(columns * depth), numbers(columns), numbers(count * stride));
+
+            let mut expected = vec![-1.0; count * stride];
+            for (row, column) in (0..count).flat_map(|row| (0..columns).map(move |column| (row, column))) {
+                let sum: f32 =
+                    (0..depth).map(|k| a[starts[row] + k / len * run_stride + k % len] * b[column * depth + k]).sum();
+                expected[row * stride + column] = (sum + bias[column] + residual[row * stride + column]).max(0.0);
+            }
+            for Kernels(arch) in Kernels::all() {
+                let (mut packed, mut out) = (Packed::zeros(arch, depth, columns), vec![-1.0; count * stride]);
+                packed.set_columns(&b, depth);
+                let epilogue = Epilogue { bias: Some(&bias), residual: Some(&residual), activation: Activation::Relu };
+                multiply(
+                    Rows { values: &a, starts: &starts, runs, run_stride },
+                    &packed,
+                    epilogue,
+                    refill(&mut out),
+                    stride,
+                );
+                assert_eq!(out, expected, "case {case} on {arch:?}");
+            }
+        }
+    }
+}

@@ -22,7 +22,9 @@ pub struct Run<'a> {
 struct State {
     /// By sample. `None` where a sample is not in this run.
     outputs: Vec<Option<Output>>,
-    pending: usize,
+    /// Every sample before this one has its output. Only these count towards an early end, so that
+    /// where a run ends does not depend on which thread was faster.
+    settled: usize,
     wrong: u64,
     active: Duration,
     batch: usize,
@@ -33,15 +35,9 @@ impl<'a> Run<'a> {
     pub fn new(task: Task<'a>, manifest: &'a Manifest, batch: usize, cache: Option<OutputCache>) -> Self {
         let outputs: Vec<_> =
             manifest.samples.iter().map(|sample| sample.is_in(task.kind).then_some(Output::Unreached)).collect();
-        let state = State {
-            pending: outputs.iter().flatten().count(),
-            outputs,
-            wrong: 0,
-            active: Duration::ZERO,
-            batch,
-            fault: None,
-        };
+        let state = State { settled: 0, outputs, wrong: 0, active: Duration::ZERO, batch, fault: None };
         let run = Self { task, manifest, cache, model: OnceLock::new(), state: Mutex::new(state) };
+        run.settle(&mut run.state());
         for (index, sample) in manifest.samples.iter().enumerate() {
             if let Some(logits) = run.cache.as_ref().and_then(|cache| cache.logits.get(&sample.digest)) {
                 run.record(&mut run.state(), index, Output::Logits(logits.clone()));
@@ -65,9 +61,11 @@ impl<'a> Run<'a> {
     /// Whether it still needs samples.
     pub fn is_live(&self) -> bool {
         let state = self.state();
-        state.pending > 0
-            && state.fault.is_none()
-            && self.task.tolerated.is_none_or(|tolerated| state.wrong <= tolerated)
+        state.settled < state.outputs.len() && state.fault.is_none() && !self.is_lost(&state)
+    }
+
+    fn is_lost(&self, state: &State) -> bool {
+        self.task.tolerated.is_some_and(|tolerated| state.wrong > tolerated)
     }
 
     pub fn wants(&self, sample: usize) -> bool {
@@ -129,21 +127,28 @@ impl<'a> Run<'a> {
 
     /// The first output for a sample stands.
     fn record(&self, state: &mut State, sample: usize, output: Output) {
-        if state.outputs[sample] != Some(Output::Unreached) {
-            return;
+        if state.outputs[sample] == Some(Output::Unreached) {
+            state.outputs[sample] = Some(output);
+            self.settle(state);
         }
-        if let (Output::Logits(logits), Some(label)) = (&output, self.manifest.label(sample)) {
-            state.wrong +=
-                u64::from(metrics::prediction(&metrics::widen(logits), self.manifest.classes.len()) != label);
+    }
+
+    fn settle(&self, state: &mut State) {
+        while !self.is_lost(state)
+            && let Some(output) = state.outputs.get(state.settled).filter(|output| **output != Some(Output::Unreached))
+        {
+            if let (Some(Output::Logits(logits)), Some(label)) = (output, self.manifest.label(state.settled)) {
+                state.wrong +=
+                    u64::from(metrics::prediction(&metrics::widen(logits), self.manifest.classes.len()) != label);
+            }
+            state.settled += 1;
         }
-        state.outputs[sample] = Some(output);
-        state.pending -= 1;
     }
 
     /// Whatever was computed is cached, even when the pass failed, so that a retry goes on from there.
     pub fn finish(self, pass: &Result<()>) -> Result<Vec<Output>> {
         let is_unfinished = self.is_live();
-        let State { outputs, fault, .. } = self.state.into_inner().expect("a panic ends the pass");
+        let State { mut outputs, settled, fault, .. } = self.state.into_inner().expect("a panic ends the pass");
         if let Some(mut cache) = self.cache {
             let known = cache.logits.len();
             for (sample, output) in self.manifest.samples.iter().zip(&outputs) {
@@ -155,6 +160,7 @@ impl<'a> Run<'a> {
                 cache.save();
             }
         }
+        outputs[settled..].iter_mut().flatten().for_each(|output| *output = Output::Unreached);
         match (fault, pass) {
             (Some(fault), _) => Err(fault),
             (None, Err(fault)) if is_unfinished => Err(fault.clone()),

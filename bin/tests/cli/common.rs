@@ -1,0 +1,88 @@
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::Value;
+use tempfile::{TempDir, tempdir};
+
+pub struct Ran {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    pub fn lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// It printed these, in this order.
+    #[track_caller]
+    pub fn says(self, phrases: &[&str]) -> Self {
+        let all = format!("{}{}", self.stdout, self.stderr);
+        phrases.iter().fold(all.as_str(), |rest, phrase| {
+            rest.split_once(phrase).unwrap_or_else(|| panic!("no {phrase:?} in turn in:\n{all}")).1
+        });
+        self
+    }
+}
+
+/// An empty folder to work in.
+pub struct Desk(TempDir);
+
+impl Desk {
+    pub fn new() -> Self {
+        Self(tempdir().unwrap())
+    }
+
+    /// With the demo's models and suites, and a little of its media.
+    pub fn furnished() -> Self {
+        let desk = Self::new();
+        let demo = Path::new(env!("CARGO_MANIFEST_DIR")).join("demo");
+        files(&demo).iter().for_each(|file| desk.write(file.strip_prefix(&demo).unwrap(), fs::read(file).unwrap()));
+        desk.run("demo-media media --per-dataset 30").exits(0);
+        desk
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(&name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_regnal"));
+        command.args(arguments.split_whitespace()).current_dir(self.0.path()).env("XDG_CACHE_HOME", self.path("cache"));
+        command.env("CUDA_VISIBLE_DEVICES", "").env_remove("REGNAL_LOG");
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Ran {
+        let output = self.command(arguments).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    /// Each reign's model and blocks.
+    pub fn reigns(&self, log: &str) -> Vec<String> {
+        let reign =
+            |line: &Value| format!("{} {}-{}", line["model"].as_str().unwrap(), line["from_block"], line["to_block"]);
+        self.run(&format!("history {log} --json")).exits(0).lines().iter().map(reign).collect()
+    }
+}
+
+pub fn files(dir: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+}

@@ -1,0 +1,9 @@
+//! The `regnal` command, run as a user runs it.
+
+#![cfg(feature = "node")]
+
+mod cifake;
+mod common;
+mod demo;
+mod miner;
+mod node;

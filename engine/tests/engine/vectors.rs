@@ -1,0 +1,56 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+use regnal_engine::{clip, decode};
+use regnal_events::Digest;
+use serde_json::Value;
+
+use crate::read::{get, vectors};
+
+fn bytes(base64: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(get::<String>(base64)).unwrap()
+}
+
+#[test]
+fn preprocess_image_vectors() {
+    for case in vectors("gas/preprocess_image.json").0 {
+        let (name, expected) = (&case["name"], &case["expected"]);
+        let image = decode(&bytes(&case["file_base64"]));
+        assert_eq!(image.is_err(), expected["error"] == "undecodable", "{name}");
+        let Ok(pixels) = image.map(|image| image.fit(get(&case["resize"]))) else { continue };
+        let planes: Vec<u8> = (0..3).flat_map(|channel| pixels.iter().skip(channel).step_by(3)).copied().collect();
+        // The vectors leave room for another JPEG decoder, but ours is pinned so as to need none.
+        assert_eq!(Digest::of(planes), get::<Digest>(&expected["sha256"]), "{name}");
+    }
+}
+
+#[test]
+fn preprocess_audio_vectors() {
+    for case in vectors("gas/preprocess_audio.json").0 {
+        let [samples, a, b] = ["samples", "a", "b"].map(|key| get::<i64>(&case[key]));
+        let window =
+            clip::audio_window(&(0..samples).map(|index| ((index * a + b) % 65536 - 32768) as i16).collect::<Vec<_>>());
+        let bytes: Vec<u8> = window.iter().flat_map(|sample| sample.to_le_bytes()).collect();
+        assert_eq!(Digest::of(bytes), get::<Digest>(&case["expected"]["sha256_f32le"]), "{samples}");
+    }
+}
+
+#[test]
+fn video_frames_vectors() {
+    for case in vectors("gas/video_frames.json").0 {
+        let frames = clip::video_frames(
+            get(&case["total_frames"]),
+            get(&case["fps"]),
+            get(&case["num_frames"]),
+            get(&case["frame_rate"]),
+        );
+        assert_eq!(frames, get::<Option<Vec<usize>>>(&case["expected"]), "{case}");
+    }
+}
+
+#[test]
+fn a_jpeg_that_ends_early_is_undecodable() {
+    let picture = image::RgbImage::from_fn(64, 64, |x, y| [(x * y) as u8, (x * 7) as u8, (y * y) as u8].into());
+    let mut jpeg = std::io::Cursor::new(Vec::new());
+    picture.write_to(&mut jpeg, image::ImageFormat::Jpeg).unwrap();
+    let jpeg = jpeg.into_inner();
+    assert!(decode(&jpeg).is_ok() && decode(&jpeg[..jpeg.len() * 3 / 4]).is_err());
+}

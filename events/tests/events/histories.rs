@@ -1,0 +1,120 @@
+//! Random histories.
+
+use fastrand::Rng;
+use regnal_events::{
+    DeviceKind, Digest, Event, Observation, Rulebook, State,
+    codec::{decode, encode},
+    gas::{Fact, Fetched, Gas, Inspection, Outcome, RunKind},
+    jobs::{Job, Owed},
+};
+
+use crate::{
+    audit::findings,
+    subnet::{Subnet, answered, found, measured, profile, rules, window},
+};
+
+/// Does a job. The lowest values of `luck` each make it go wrong in some way.
+fn work(subnet: &mut Subnet, owed: Owed<Gas>, luck: u8, score: f64) {
+    let fact = match owed.job {
+        _ if luck == 0 => return drop(subnet.observe(Observation::JobFailed { key: owed.key, reason: "ours".into() })),
+        Job::SetWeights { chosen_at, .. } => return drop(subnet.observe(Observation::WeightsSent { chosen_at })),
+        Job::Freeze(freeze) => Fact::Frozen(window(freeze.version)),
+        Job::Fetch(fetch) => {
+            let file_hash = Digest::of(&fetch.commitment.key);
+            let fetched = match luck {
+                1 => Fetched::Missing("gone".into()),
+                2 => Fetched::Found { file_hash, inspection: Inspection::Broken("pickle".into()) },
+                3 => Fetched::Found { file_hash, inspection: Inspection::Unsupported("swin".into()) },
+                4 => found("another"),
+                _ => found(&fetch.commitment.key),
+            };
+            Fact::Fetched { submission: fetch.submission, fetched }
+        }
+        Job::Run(run) => {
+            let outcome = match (luck, run.id.kind) {
+                (1, _) => Outcome::Broken("NaN".into()),
+                (2, _) => Outcome::OutOfMemory,
+                (_, RunKind::Exam) => answered(if luck < 6 { 50 } else { 10 }),
+                _ => measured(score, |_| {}),
+            };
+            Fact::Ran { run: run.id, profile: profile(DeviceKind::Cuda, 80), outcome }
+        }
+    };
+    subnet.observe(Observation::Reported(fact));
+}
+
+pub fn history(seed: u64) -> Subnet {
+    let (mut rng, mut subnet) = (Rng::with_seed(seed), Subnet::new());
+    for _ in 0..300 {
+        let (miner, model) = (format!("miner-{}", rng.u8(..12)), format!("model-{}", rng.u8(..40)));
+        match rng.u8(..100) {
+            0..20 => drop(subnet.commit(&miner, &model)),
+            20..25 => drop(subnet.deregister(&miner)),
+            25..28 => subnet.announce(),
+            28..30 => drop(subnet.wait(rng.u64(..9000))),
+            30..32 => drop(subnet.outage(rng.u64(..9000))),
+            32 => {
+                let mut rules = rules();
+                (rules.crown.margin, rules.schedule.attempts) = (rng.f64() / 20.0, rng.u32(1..4));
+                subnet.observe(Observation::RulesChanged(Box::new(rules)));
+            }
+            _ => {
+                if let Some(owed) = rng.choice(subnet.state.owed()) {
+                    work(&mut subnet, owed, rng.u8(..20), 0.6 + rng.f64() / 10.0);
+                }
+            }
+        }
+    }
+    subnet
+}
+
+#[test]
+fn replay_equals_the_live_state_and_the_audit_agrees() {
+    let mut reigns = 0;
+    for seed in 0..100 {
+        let (subnet, mut rng) = (history(seed), Rng::with_seed(seed));
+        let mut stored = subnet.log.iter().map(|event| decode::<Event<Gas>>(&encode(event)).unwrap());
+        let mut replayed = State::from_genesis(stored.next().unwrap()).unwrap();
+        for event in stored {
+            replayed.apply(&event);
+            if rng.u8(..100) == 0 {
+                // As a start from a snapshot does.
+                replayed = decode(&encode(&replayed)).unwrap();
+            }
+        }
+        assert_eq!(replayed, subnet.state, "seed {seed}");
+        assert_eq!(findings(&subnet.log), [], "seed {seed}");
+        reigns += subnet.kings().len();
+    }
+    assert!(reigns > 200, "the histories are too dull to prove much: {reigns} reigns");
+}
+
+#[test]
+fn the_queue_drains_once_faults_stop_and_reigns_and_weights_are_sound() {
+    for seed in 100..200 {
+        let mut subnet = history(seed);
+        for _ in 0..200 {
+            if let Some(owed) = subnet.state.owed().pop() {
+                work(&mut subnet, owed, u8::MAX, 0.65);
+            }
+        }
+        assert_eq!((subnet.state.owed().len(), subnet.state.rulebook().deadline()), (0, None), "seed {seed}");
+
+        let reigns = subnet.state.rulebook().reigns();
+        assert!(
+            reigns.windows(2).all(|pair| pair[0].to_block.is_some_and(|end| end <= pair[1].from_block)),
+            "seed {seed}"
+        );
+        let row = subnet.state.rulebook().payout(subnet.state.chain()).resolve(subnet.state.chain()).unwrap();
+        assert!((row.iter().map(|weight| weight.share).sum::<f64>() - 1.0).abs() < 1e-12, "seed {seed}");
+    }
+}
+
+#[test]
+fn the_fold_and_the_audit_survive_events_in_any_order() {
+    for seed in 0..30 {
+        let mut log = history(seed).log;
+        Rng::with_seed(seed).shuffle(&mut log[1..]);
+        assert_ne!(findings(&log), [], "seed {seed}");
+    }
+}

@@ -1,0 +1,154 @@
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use regnal_events::{
+    Digest, Hotkey, Uid,
+    chain::{Chain, Change},
+    gas::{
+        Commitment, Lane, ScoreRules, Split, Tally,
+        metrics::{Metrics, Part, Score},
+        payout::{distinct, payout},
+    },
+    weights::{NoWeights, quantise},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    read::{get, vectors},
+    subnet::{hotkey, rules},
+};
+
+/// Every field of `expected` must be in `actual`.
+fn assert_close(actual: &Value, expected: &Value, tolerance: f64, place: &str) {
+    match expected {
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(key, value)| assert_close(&actual[key], value, tolerance, &format!("{place}.{key}"))),
+        Value::Array(items) => {
+            assert_eq!(actual.as_array().map(Vec::len), Some(items.len()), "{place}");
+            items.iter().enumerate().for_each(|(index, item)| assert_close(&actual[index], item, tolerance, place));
+        }
+        Value::Number(number) => {
+            let is_close = actual.as_f64().is_some_and(|actual| (actual - number.as_f64().unwrap()).abs() <= tolerance);
+            assert!(is_close, "{place}: {actual} is not {expected}");
+        }
+        _ => assert_eq!(actual, expected, "{place}"),
+    }
+}
+
+fn tally(classes: usize, label: usize, logits: &Value) -> Tally {
+    let mut tally = Tally::default();
+    tally.add(classes, label, &get::<Vec<f64>>(logits));
+    tally
+}
+
+#[test]
+fn metrics_vectors() {
+    let (cases, tolerance) = vectors("gas/metrics.json");
+    for case in cases {
+        let (classes, labels, weights): (usize, Vec<usize>, Vec<f64>) =
+            (get(&case["num_classes"]), get(&case["labels"]), get(&case["weights"]));
+        let tallies: Vec<_> =
+            labels.iter().enumerate().map(|(index, label)| tally(classes, *label, &case["logits"][index])).collect();
+        let metrics =
+            Metrics::of(classes, (0..labels.len()).map(|index| (&tallies[index], labels[index], weights[index])));
+        assert_close(&json!(metrics), &case["expected"], tolerance, &case["name"].to_string());
+    }
+}
+
+#[test]
+fn run_score_vectors() {
+    let (cases, tolerance) = vectors("gas/run_score.json");
+    for case in cases {
+        let (classes, scoring) = (get(&case["num_classes"]), get(&case["scoring"]));
+        let rules = ScoreRules {
+            composition: get::<Option<_>>(&case["score_composition"]).unwrap_or_default(),
+            aug_weight: get(&case["aug_weight"]),
+        };
+        let sample =
+            |row: &Value| (get(&row["group"]), get(&row["label"]), tally(classes, get(&row["label"]), &row["logits"]));
+        let passes =
+            ["base", "aug"].map(|pass| case[pass].as_array().into_iter().flatten().map(sample).collect::<Vec<_>>());
+        let [base, aug] = passes
+            .each_ref()
+            .map(|pass| pass.iter().map(|&(group, label, ref tally)| Part { group, label, tally }).collect::<Vec<_>>());
+        let score = Score::of(&rules, scoring, classes, &base, &aug);
+        let actual = json!({
+            "group_weights": score.group_weights,
+            "accuracy": score.base.accuracy,
+            "base_sn34_score": score.base.scored(scoring).2,
+            "aug_sn34_score": score.aug.map(|aug| aug.scored(scoring).2),
+            "sn34_score": score.sn34_score,
+        });
+        assert_close(&actual, &case["expected"], tolerance, &case["name"].to_string());
+    }
+}
+
+#[test]
+fn sampling_plan_vectors() {
+    for case in vectors("gas/sampling_plan.json").0 {
+        let (regular, station) = (get(&case["regular_datasets"]), get(&case["station_datasets"]));
+        let plan = rules().caps.plan(get(&case["target"]), regular, station);
+        let actual = json!({"regular_cap": (regular > 0).then_some(plan.regular), "station_cap": (station > 0).then_some(plan.station)});
+        assert_eq!(actual, case["expected"], "{case}");
+    }
+}
+
+#[test]
+fn commitment_vectors() {
+    for case in vectors("gas/commitment.json").0 {
+        let file_hash = Digest::of(BASE64_STANDARD.decode(get::<String>(&case["package_base64"])).unwrap());
+        let owner: Hotkey = get(&case["hotkey"]);
+        let text = Commitment::new(get(&case["key"]), &file_hash, &owner).to_string();
+        assert_eq!(json!({"file_hash": file_hash, "commitment": text}), case["expected"]);
+        let parsed = Commitment::parse(text.as_bytes()).unwrap();
+        assert!(parsed.binds(&file_hash, &owner) && !parsed.binds(&file_hash, &hotkey("another")));
+    }
+}
+
+#[test]
+fn weights_vectors() {
+    let (cases, tolerance) = vectors("gas/weights.json");
+    for case in cases {
+        let (names, mut chain): (Vec<String>, _) = (get(&case["hotkeys_by_uid"]), Chain::default());
+        for (uid, name) in (0..).zip(&names) {
+            chain.apply(&Change::Registered { hotkey: hotkey(name), uid: Uid(uid) });
+        }
+        chain.apply(&Change::Owner(hotkey(
+            get::<Option<usize>>(&case["burn_uid"]).map_or("unregistered", |uid| &names[uid]),
+        )));
+        let (split, ranks): (Split, _) = (get(&case["split"]), rules().crown.ranks);
+        let kings: BTreeMap<Lane, Vec<String>> = get(&case["kings_newest_first"]);
+        let kings = kings
+            .iter()
+            .map(|(lane, names)| (*lane, distinct(names.iter().map(|name| hotkey(name)), ranks.len())))
+            .collect();
+        let scores: BTreeMap<String, f64> = get(&case["generator_scores"]);
+        let scores = scores.iter().map(|(name, score)| (hotkey(name), *score)).collect();
+
+        let actual = match split.validate().map(|()| payout(&split, &ranks, &kings, &scores, &chain).resolve(&chain)) {
+            Err(_) => json!({"error": "invalid_split"}),
+            Ok(Err(reason)) => json!({"error": if reason == NoWeights::NoBurnUid { "no_burn_uid" } else { "other" }}),
+            Ok(Ok(row)) => {
+                let share =
+                    |uid| row.iter().find(|weight| usize::from(weight.uid.0) == uid).map_or(0.0, |weight| weight.share);
+                json!({"weights": (0..names.len()).map(share).collect::<Vec<_>>()})
+            }
+        };
+        assert_close(&actual, &case["expected"], tolerance, &case["name"].to_string());
+    }
+}
+
+#[test]
+fn normalize_vectors() {
+    for case in vectors("chain/normalize.json").0 {
+        let number = |value: &Value| value.as_f64().unwrap_or_else(|| get::<String>(value).parse().unwrap());
+        let values = quantise(&case["weights"].as_array().unwrap().iter().map(number).collect::<Vec<_>>());
+        // An empty row is an error here, since it must never be sent.
+        let expected_uids = get::<Option<Vec<u16>>>(&case["out_uids"]).filter(|uids| !uids.is_empty());
+        let row = values.ok().map(|values| {
+            get::<Vec<u16>>(&case["uids"]).into_iter().zip(values).filter(|(_, value)| *value > 0).unzip()
+        });
+        assert_eq!(row, expected_uids.map(|uids| (uids, get::<Vec<u16>>(&case["out_values"]))), "{case}");
+    }
+}
