@@ -1,6 +1,6 @@
 //! The writable log, and the snapshot that spares a start from replaying all of it.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, thread};
 
 use regnal_events::{Digest, FOLD_FINGERPRINT, Rulebook, State, codec};
 
@@ -43,12 +43,16 @@ impl Log {
     /// Appends all of the batch or none of it, durably. After an error it is unknown which, so the
     /// log must be opened again.
     pub fn append(&mut self, batch: &Batch) -> Result<Checkpoint> {
-        batch.iter().for_each(|event| self.frontier.push(event));
-        let checkpoint = self.frontier.checkpoint();
         if !batch.is_empty() {
-            self.store.commit(batch, checkpoint)?;
+            let size = self.frontier.size() + batch.len();
+            thread::scope(|scope| {
+                scope.spawn(|| batch.iter().for_each(|event| self.frontier.push(event)));
+                self.store.write(batch, size)
+            })?;
         }
-        Ok(checkpoint)
+        // A crash here leaves the store ahead of its head, which the next start accepts.
+        let checkpoint = self.frontier.checkpoint();
+        self.store.advance_head(checkpoint).map(|()| checkpoint)
     }
 
     /// Keeps the state that the events so far give.

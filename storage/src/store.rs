@@ -1,7 +1,7 @@
 //! Batches in sled. No other file names sled, so that the choice can change.
 //!
-//! A batch is compressed and cut into values. A value's key is the log's length after the batch,
-//! then the number of the piece, both big-endian.
+//! A batch is compressed and cut into pieces. A piece's key is its number in the whole store, and
+//! its value is the log's length after its batch, then its bytes. Both numbers are big-endian.
 
 use std::{
     fs::File,
@@ -17,7 +17,9 @@ use crate::{At, Batch, Checkpoint, DataDir, Error, Result, Source, data_dir::Loc
 /// sled moves a page of over a quarter of a segment to a file that it never syncs. A page holds at
 /// most 17 values, so these two sizes keep every page in the one file that we do sync.
 const SEGMENT_BYTES: usize = 512 << 10;
-const VALUE_BYTES: usize = 4 << 10;
+const VALUE_BYTES: usize = 7 << 10;
+/// More than a page holds.
+const KEYS_AHEAD: u64 = 20;
 const CACHE_BYTES: u64 = 16 << 20;
 
 pub struct Store {
@@ -26,6 +28,9 @@ pub struct Store {
     file: File,
     path: PathBuf,
     head: Head,
+    /// How many keys hold a piece, and how many there are.
+    used: u64,
+    reserved: u64,
     _lock: Lock,
 }
 
@@ -65,24 +70,65 @@ impl Store {
         file.sync_all().at(&path)?;
         durable::sync_dir(&path)?;
         durable::sync_dir(dir.root())?;
-        Ok(Self { db, file, path, head, _lock: lock })
+        let last = db.last().map_err(|error| convert(error, &path))?;
+        let reserved =
+            last.and_then(|(key, _)| Some(u64::from_be_bytes(*key.first_chunk()?).saturating_add(1))).unwrap_or(0);
+        let mut store = Self { db, file, path, head, used: 0, reserved, _lock: lock };
+        store.used = store.seek(u64::MAX)?;
+        Ok(store)
     }
 
-    /// Writes the batch that brings the log to `checkpoint`. All of it is durable when this returns.
-    pub(crate) fn commit(&mut self, batch: &Batch, checkpoint: Checkpoint) -> Result<()> {
+    /// Writes the batch that brings the log to `size`. All of it is durable when this returns.
+    pub(crate) fn write(&mut self, batch: &Batch, size: u64) -> Result<()> {
         let mut writes = sled::Batch::default();
-        for (piece, value) in (0u32..).zip(lz4_flex::block::compress_prepend_size(batch.as_bytes()).chunks(VALUE_BYTES))
-        {
-            writes.insert([&checkpoint.size.to_be_bytes()[..], &piece.to_be_bytes()].concat(), value);
+        for bytes in lz4_flex::block::compress_prepend_size(batch.as_bytes()).chunks(VALUE_BYTES) {
+            writes.insert(&self.used.to_be_bytes(), [&size.to_be_bytes(), bytes].concat());
+            self.used += 1;
         }
-        self.db.apply_batch(writes).and_then(|()| self.db.flush()).map_err(|error| convert(error, &self.path))?;
-        self.file.sync_data().at(&self.path)?;
-        // A crash here leaves the store ahead of its head, which the next start accepts.
-        self.advance_head(checkpoint)
+        self.reserve()
+            .and_then(|()| self.db.apply_batch(writes))
+            .and_then(|()| self.db.flush())
+            .map_err(|error| convert(error, &self.path))?;
+        self.file.sync_data().at(&self.path)
     }
 
+    /// sled writes a page out again when it splits it, which would triple what a commit writes. So
+    /// keys go in ahead of time with empty values, and their pages split while there is nothing in them.
+    fn reserve(&mut self) -> sled::Result<()> {
+        while self.reserved < self.used + KEYS_AHEAD {
+            self.db.insert(self.reserved.to_be_bytes(), &[])?;
+            self.reserved += 1;
+        }
+        Ok(())
+    }
+
+    /// Durable when it returns.
     pub(crate) fn advance_head(&mut self, checkpoint: Checkpoint) -> Result<()> {
         if checkpoint == self.head.checkpoint() { Ok(()) } else { self.head.advance(checkpoint) }
+    }
+
+    /// A piece, with the log's length after its batch.
+    ///
+    /// Pieces are fetched one by one and never as a range. sled evicts only after some thousands of
+    /// look-ups, and a range makes so few that its cache would grow to half a gigabyte.
+    fn piece(&self, number: u64) -> Result<Option<(u64, sled::IVec)>> {
+        let value = self.db.get(number.to_be_bytes()).map_err(|error| convert(error, &self.path))?.unwrap_or_default();
+        Ok(value
+            .split_first_chunk()
+            .map(|(end, bytes)| (u64::from_be_bytes(*end), value.subslice(end.len(), bytes.len()))))
+    }
+
+    /// The first piece that is empty, or whose batch brings the log to `size` or more.
+    fn seek(&self, size: u64) -> Result<u64> {
+        let (mut low, mut high) = (0, self.reserved);
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.piece(middle)? {
+                Some((end, _)) if end < size => low = middle + 1,
+                _ => high = middle,
+            }
+        }
+        Ok(low)
     }
 }
 
@@ -92,25 +138,23 @@ impl Source for Store {
     }
 
     fn scan(&self, from: u64, visit: &mut dyn FnMut(u64, Batch) -> ControlFlow<()>) -> Result<()> {
-        let mut pieces = self.db.range(from.to_be_bytes()..).peekable();
-        while let Some(piece) = pieces.next() {
-            let (key, value) = piece.map_err(|error| convert(error, &self.path))?;
-            let end = *key.first_chunk().ok_or_else(|| Error::Damaged("a key is too short".into()))?;
-            let mut packed = value.to_vec();
-            while let Some(Ok((_, value))) =
-                pieces.next_if(|next| next.as_ref().is_ok_and(|(key, _)| key.starts_with(&end)))
-            {
-                packed.extend_from_slice(&value);
-            }
-            let end = u64::from_be_bytes(end);
-            let batch = lz4_flex::block::decompress_size_prepended(&packed)
-                .ok()
-                .and_then(Batch::from_bytes)
-                .filter(|batch| batch.len() <= end);
-            let batch =
-                batch.ok_or_else(|| Error::Damaged(format!("the batch before event {end} cannot be unpacked")))?;
-            if visit(end - batch.len(), batch).is_break() {
-                break;
+        let (mut number, mut packed) = (self.seek(from)?, Vec::new());
+        let mut next = self.piece(number)?;
+        while let Some((end, bytes)) = next {
+            packed.extend_from_slice(&bytes);
+            number += 1;
+            next = self.piece(number)?;
+            if next.as_ref().is_none_or(|(next_end, _)| *next_end != end) {
+                let batch = lz4_flex::block::decompress_size_prepended(&packed)
+                    .ok()
+                    .and_then(Batch::from_bytes)
+                    .filter(|batch| batch.len() <= end);
+                let batch =
+                    batch.ok_or_else(|| Error::Damaged(format!("the batch before event {end} cannot be unpacked")))?;
+                if visit(end - batch.len(), batch).is_break() {
+                    break;
+                }
+                packed.clear();
             }
         }
         Ok(())
