@@ -34,7 +34,9 @@ def single(bench: Bench) -> None:
 
 def field(bench: Bench) -> None:
     models = [fixtures.package(bench.work, "resnet-18", seed=seed) for seed in range(8)]
-    bench.race("Eight resnet-18 on 200, half PNG", bench.photographs(200, png_every=2), models, {"pytorch": 2})
+    ours, _ = bench.race("Eight resnet-18 on 200, half PNG", bench.photographs(200, 2), models, {"pytorch": 2})
+    excess = ours.peak_mib - sum((model / "model.safetensors").stat().st_size for model in models) / 2**20
+    bench.report("Their memory", f"the weights plus {excess:.0f} MiB", excess < 1024)
 
 
 def untuned(bench: Bench) -> None:

@@ -1,6 +1,6 @@
 //! Windows: freezes samples, hands runs to workers, and measures their outputs.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use actix::{WeakRecipient, prelude::*};
 use anyhow::anyhow;
@@ -20,7 +20,8 @@ const MAX_PASS: usize = 8;
 pub struct Windows<R: Competition> {
     surroundings: Arc<Surroundings>,
     crown: WeakRecipient<Finished<R>>,
-    idle: Vec<Addr<Worker>>,
+    /// Taken in turn, so that a retry goes to another device if there is one.
+    idle: VecDeque<Addr<Worker>>,
     queue: Vec<Queued<R>>,
 }
 
@@ -52,7 +53,7 @@ impl<R: Competition> Actor for Windows<R> {
 
 impl<R: Competition> Windows<R> {
     pub fn new(surroundings: Arc<Surroundings>, crown: WeakRecipient<Finished<R>>, workers: Vec<Addr<Worker>>) -> Self {
-        Self { surroundings, crown, idle: workers, queue: Vec::new() }
+        Self { surroundings, crown, idle: workers.into(), queue: Vec::new() }
     }
 
     /// The most urgent run, with its share of those that need the same samples.
@@ -68,13 +69,13 @@ impl<R: Competition> Windows<R> {
 
     fn hand_out(&mut self, context: &mut Context<Self>) {
         while !self.queue.is_empty()
-            && let Some(worker) = self.idle.pop()
+            && let Some(worker) = self.idle.pop_front()
         {
             let (pass, surroundings, crown) = (self.next_pass(), self.surroundings.clone(), self.crown.clone());
             pass.iter().for_each(|queued| surroundings.timings.record(Stage::Queueing, queued.since.elapsed()));
             let request = worker.send(Pass(pass.iter().map(|queued| queued.order.clone()).collect()));
             context.spawn(request.into_actor(self).map(move |answers, windows, context| {
-                windows.idle.push(worker);
+                windows.idle.push_back(worker);
                 windows.hand_out(context);
                 let mut answers = answers.into_iter().flatten();
                 spawn_blocking(move || {

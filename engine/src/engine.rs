@@ -81,10 +81,10 @@ impl Engine {
         let mut results = Vec::new();
         let mut rest = tasks;
         while !rest.is_empty() {
-            let mut room = self.device.capacity().weight_bytes.cast_signed();
+            let mut room = 1.0;
             let fits = |task: &&Task| {
-                room -= (task.package.cost.weights * size_of::<f32>()) as i64;
-                room >= 0
+                room -= self.device.share(&task.package.cost);
+                room >= 0.0
             };
             let together;
             (together, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));

@@ -1,7 +1,8 @@
 //! Batches in sled. No other file names sled, so that the choice can change.
 //!
 //! A batch is compressed and cut into pieces. A piece's key is its number in the whole store, and
-//! its value is the log's length after its batch, then its bytes. Both numbers are big-endian.
+//! its value is the log's length after its batch, a byte that is 1 for the batch's last piece, and its
+//! bytes. Both numbers are big-endian.
 
 use std::{
     fs::File,
@@ -32,6 +33,12 @@ pub struct Store {
     used: u64,
     reserved: u64,
     _lock: Lock,
+}
+
+struct Piece {
+    end: u64,
+    is_last: bool,
+    bytes: sled::IVec,
 }
 
 impl Store {
@@ -75,29 +82,40 @@ impl Store {
             last.and_then(|(key, _)| Some(u64::from_be_bytes(*key.first_chunk()?).saturating_add(1))).unwrap_or(0);
         let mut store = Self { db, file, path, head, used: 0, reserved, _lock: lock };
         store.used = store.seek(u64::MAX)?;
+        store.drop_unfinished_batch()?;
         Ok(store)
     }
 
     /// Writes the batch that brings the log to `size`. All of it is durable when this returns.
     pub(crate) fn write(&mut self, batch: &Batch, size: u64) -> Result<()> {
-        let mut writes = sled::Batch::default();
-        for bytes in lz4_flex::block::compress_prepend_size(batch.as_bytes()).chunks(VALUE_BYTES) {
-            writes.insert(&self.used.to_be_bytes(), [&size.to_be_bytes(), bytes].concat());
+        let packed = lz4_flex::block::compress_prepend_size(batch.as_bytes());
+        let mut pieces = packed.chunks(VALUE_BYTES);
+        while let Some(bytes) = pieces.next() {
+            // sled writes a page out again when it splits it, which would triple what a commit
+            // writes. So keys go in ahead of time, and their pages split while they are empty.
+            while self.reserved < self.used + KEYS_AHEAD {
+                self.set(self.reserved, &[])?;
+                self.reserved += 1;
+            }
+            self.set(self.used, &[&size.to_be_bytes()[..], &[u8::from(pieces.len() == 0)], bytes].concat())?;
             self.used += 1;
         }
-        self.reserve()
-            .and_then(|()| self.db.apply_batch(writes))
-            .and_then(|()| self.db.flush())
-            .map_err(|error| convert(error, &self.path))?;
+        self.db.flush().map_err(|error| convert(error, &self.path))?;
         self.file.sync_data().at(&self.path)
     }
 
-    /// sled writes a page out again when it splits it, which would triple what a commit writes. So
-    /// keys go in ahead of time with empty values, and their pages split while there is nothing in them.
-    fn reserve(&mut self) -> sled::Result<()> {
-        while self.reserved < self.used + KEYS_AHEAD {
-            self.db.insert(self.reserved.to_be_bytes(), &[])?;
-            self.reserved += 1;
+    fn set(&self, number: u64, value: &[u8]) -> Result<()> {
+        self.db.insert(number.to_be_bytes(), value).map(drop).map_err(|error| convert(error, &self.path))
+    }
+
+    /// sled recovers a prefix of its writes, so a crash can leave a batch without its last piece.
+    /// Nobody was told of it. If it is within the head, it is damage, and is left for a read to report.
+    fn drop_unfinished_batch(&mut self) -> Result<()> {
+        while self.used > 0
+            && self.piece(self.used - 1)?.is_some_and(|piece| !piece.is_last && piece.end > self.checkpoint().size)
+        {
+            self.used -= 1;
+            self.set(self.used, &[])?;
         }
         Ok(())
     }
@@ -107,15 +125,13 @@ impl Store {
         if checkpoint == self.head.checkpoint() { Ok(()) } else { self.head.advance(checkpoint) }
     }
 
-    /// A piece, with the log's length after its batch.
-    ///
     /// Pieces are fetched one by one and never as a range. sled evicts only after some thousands of
     /// look-ups, and a range makes so few that its cache would grow to half a gigabyte.
-    fn piece(&self, number: u64) -> Result<Option<(u64, sled::IVec)>> {
+    fn piece(&self, number: u64) -> Result<Option<Piece>> {
         let value = self.db.get(number.to_be_bytes()).map_err(|error| convert(error, &self.path))?.unwrap_or_default();
-        Ok(value
-            .split_first_chunk()
-            .map(|(end, bytes)| (u64::from_be_bytes(*end), value.subslice(end.len(), bytes.len()))))
+        let [a, b, c, d, e, f, g, h, last, ref bytes @ ..] = *value else { return Ok(None) };
+        let bytes = value.subslice(value.len() - bytes.len(), bytes.len());
+        Ok(Some(Piece { end: u64::from_be_bytes([a, b, c, d, e, f, g, h]), is_last: last == 1, bytes }))
     }
 
     /// The first piece that is empty, or whose batch brings the log to `size` or more.
@@ -124,7 +140,7 @@ impl Store {
         while low < high {
             let middle = low.midpoint(high);
             match self.piece(middle)? {
-                Some((end, _)) if end < size => low = middle + 1,
+                Some(piece) if piece.end < size => low = middle + 1,
                 _ => high = middle,
             }
         }
@@ -138,13 +154,13 @@ impl Source for Store {
     }
 
     fn scan(&self, from: u64, visit: &mut dyn FnMut(u64, Batch) -> ControlFlow<()>) -> Result<()> {
-        let (mut number, mut packed) = (self.seek(from)?, Vec::new());
-        let mut next = self.piece(number)?;
-        while let Some((end, bytes)) = next {
+        let mut packed = Vec::new();
+        for number in self.seek(from)?..self.used {
+            let piece =
+                self.piece(number)?.ok_or_else(|| Error::Damaged(format!("piece {number} of the store is missing")))?;
+            let Piece { end, is_last, bytes } = piece;
             packed.extend_from_slice(&bytes);
-            number += 1;
-            next = self.piece(number)?;
-            if next.as_ref().is_none_or(|(next_end, _)| *next_end != end) {
+            if is_last {
                 let batch = lz4_flex::block::decompress_size_prepended(&packed)
                     .ok()
                     .and_then(Batch::from_bytes)

@@ -163,6 +163,29 @@ fn a_store_ahead_of_its_head_or_with_a_torn_head_starts_whole() {
 }
 
 #[test]
+fn a_batch_that_a_crash_cut_short_is_dropped_whole() {
+    let mut node = Node::new(0);
+    node.commit(3, 10);
+    let (state, head) = (node.state.clone(), fs::read(node.path("head")).unwrap());
+    node.commit(100, 1000);
+    node.log = None;
+    let config = sled::Config::new().path(node.path("log"));
+    let db = (0..2000)
+        .find_map(|_| config.open().inspect_err(|_| std::thread::sleep(std::time::Duration::from_millis(5))).ok())
+        .unwrap();
+    let (last, _) = db.iter().rev().flatten().find(|(_, value)| !value.is_empty()).unwrap();
+    db.insert(last, &[]).and_then(|_| db.flush()).unwrap();
+    drop(db);
+    assert!(matches!(node.restart(), Err(Error::Damaged(_))), "the head has this batch, so it was acknowledged");
+
+    fs::write(node.path("head"), head).unwrap();
+    node.state = node.restart().unwrap();
+    assert_eq!(node.state, state);
+    node.commit(2, 10);
+    assert_eq!(node.restart().unwrap(), node.state);
+}
+
+#[test]
 fn large_batches_stay_in_the_file_that_is_synced() {
     let mut node = Node::new(0);
     for (blocks, bytes) in [(1, 3 << 20), (1000, 1000), (40, 100_000)] {

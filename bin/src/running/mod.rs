@@ -9,7 +9,7 @@ pub mod simulate;
 
 use std::{env, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use regnal_engine::{DeviceChoice, DeviceId, Engine, Fault};
 use regnal_storage::DataDir;
 use serde_json::json;
@@ -86,5 +86,5 @@ fn reject(model: &str, fault: Fault, output: Output) -> Result<Verdict> {
     };
     output.record(&json!({"model": model, "error": fault.to_string()}))?;
     eprintln!("{}", printable(&format!("{model} is rejected: {fault}")));
-    Ok(verdict)
+    Ok(Verdict::Negative)
 }

@@ -69,7 +69,7 @@ impl Pack {
         output.record(&json!({"model": name, "lane": lane, "file": zip.to_string_lossy(), "file_hash": file_hash, "commitment": commitment}))?;
         output.say(format_args!(
             "{name} is sound: {lane} lane, {:.2} M weights, {:.3} GFLOP a sample",
-            cost.weights as f64 / 1e6,
+            cost.weights() as f64 / 1e6,
             cost.flops / 1e9
         ))?;
         output.say(format_args!("file        {}", zip.display()))?;

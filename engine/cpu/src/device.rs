@@ -8,11 +8,14 @@ use std::{
 use pulp::Arch;
 use regnal_models::{Blueprint, Capacity, Cost, Device, Model, Network, Pixels, Precision, Result};
 
-use crate::Kernels;
+use crate::{Kernels, winograd::Winograd};
 
 /// A batch's largest activation. More rows repay the reading of weights, and fewer stay in cache.
-const BATCH_VALUES: usize = 4 << 20;
+const BATCH_VALUES: usize = 2 << 20;
 const MAX_BATCH: usize = 32;
+/// Room for the weights of one pass, and for what Winograd's transform adds to them.
+const WEIGHT_BYTES: f64 = (4u64 << 30) as f64;
+const TRANSFORM_BYTES: f64 = (320 << 20) as f64;
 
 pub struct Cpu;
 
@@ -36,13 +39,18 @@ impl Device for Cpu {
         Capacity {
             lanes: available_parallelism().map_or(1, usize::from),
             queue_bytes: 32 << 20,
-            sample_bytes: 384 << 20,
-            weight_bytes: 4 << 30,
+            sample_bytes: 256 << 20,
         }
     }
 
     fn arithmetic(&self, _: Precision) -> &'static str {
         "fp32"
+    }
+
+    fn share(&self, cost: &Cost) -> f64 {
+        let added: usize =
+            cost.filters.iter().filter(|filter| Winograd::suits(filter)).map(|filter| 3 * filter.weights()).sum();
+        f64::max(cost.weights() as f64 / WEIGHT_BYTES, added as f64 / TRANSFORM_BYTES) * size_of::<f32>() as f64
     }
 
     fn batch(&self, cost: &Cost) -> usize {

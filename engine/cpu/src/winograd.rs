@@ -3,6 +3,8 @@
 
 #![expect(clippy::needless_range_loop, reason = "constant indices keep a tile in registers")]
 
+use std::cell::Cell;
+
 use pulp::{Arch, Simd};
 use regnal_models::Geometry;
 
@@ -16,6 +18,11 @@ use crate::{
 /// The sides of a tile of output, and of the input that it needs.
 const OUT: usize = 4;
 const IN: usize = 6;
+
+thread_local! {
+    /// Kept between layers, since zeroing it each time costs 3% of a ResNet.
+    static SCRATCH: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
+}
 
 pub struct Winograd {
     arch: Arch,
@@ -33,7 +40,7 @@ impl Winograd {
     /// spend it on reading four times the weights.
     pub fn suits(geometry: &Geometry) -> bool {
         (geometry.kernel, geometry.stride, geometry.padding) == ([3, 3], [1, 1], 1)
-            && (16..=512).contains(&geometry.inputs)
+            && (16..=256).contains(&geometry.inputs)
     }
 
     pub fn new(arch: Arch, &Geometry { inputs, outputs, .. }: &Geometry, weights: &[f32]) -> Self {
@@ -89,7 +96,9 @@ impl Winograd {
             .next_multiple_of(TILE_ROWS);
         // The extra line keeps a plane's rows out of one another's cache sets.
         let (in_stride, out_stride) = (IN * IN * self.inputs + 16, IN * IN * self.outputs + 16);
-        let (mut spread, mut products) = (vec![0.0; block * in_stride], vec![0.0; block * out_stride]);
+        let mut scratch = SCRATCH.take();
+        scratch.resize(scratch.len().max(block * (in_stride + out_stride)), 0.0);
+        let (spread, products) = scratch.split_at_mut(block * in_stride);
         let (starts, shape) = (evenly(block, in_stride), [samples, rows, columns, self.outputs]);
 
         let fill = |out: &mut Unfilled| {
@@ -107,7 +116,9 @@ impl Winograd {
             }
         };
         // SAFETY: the tiles cover the map, and each stores all of its pixels.
-        unsafe { produce(shape, fill) }
+        let map = unsafe { produce(shape, fill) };
+        SCRATCH.set(scratch);
+        map
     }
 }
 

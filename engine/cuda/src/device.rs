@@ -61,12 +61,7 @@ impl Gpu {
 
 impl Device for Gpu {
     fn capacity(&self) -> Capacity {
-        Capacity {
-            lanes: LANES,
-            queue_bytes: 1 << 30,
-            sample_bytes: self.free_bytes / 4,
-            weight_bytes: self.free_bytes / 4,
-        }
+        Capacity { lanes: LANES, queue_bytes: 1 << 30, sample_bytes: self.free_bytes / 4 }
     }
 
     fn arithmetic(&self, precision: Precision) -> &'static str {
@@ -75,6 +70,10 @@ impl Device for Gpu {
             Precision::Fp16 => "fp16",
             Precision::Bf16 => "bf16",
         }
+    }
+
+    fn share(&self, cost: &Cost) -> f64 {
+        (cost.weights() * size_of::<f32>()) as f64 / (self.free_bytes / 4) as f64
     }
 
     fn batch(&self, cost: &Cost) -> usize {

@@ -2,8 +2,11 @@
 
 use std::{
     collections::HashSet,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc, Once,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
 };
 
 use burn_cubecl::{
@@ -65,10 +68,12 @@ impl Pool {
     }
 
     pub fn allocate(&mut self, shape: [usize; 4], channels: usize, precision: Precision) -> Result<Map> {
-        let handle = self.client.empty(shape.iter().product::<usize>() * size_of(precision));
-        // burn has no error for a failed allocation: it panics on its own thread, and then here.
-        let resource = catch_unwind(AssertUnwindSafe(|| self.client.get_resource(handle.clone())));
-        let address = resource.ok().and_then(Result::ok).ok_or(Fault::OutOfMemory)?.resource().ptr;
+        let (handle, resource) = expecting_panics(|| {
+            let handle = self.client.empty(shape.iter().product::<usize>() * size_of(precision));
+            (handle.clone(), self.client.get_resource(handle))
+        })
+        .ok_or(Fault::OutOfMemory)?;
+        let address = resource.map_err(|_| Fault::OutOfMemory)?.resource().ptr;
         if self.ready.insert(address) {
             // This may be a new page, which is allocated in the order of burn's stream.
             block_on(self.client.sync()).map_err(|error| Fault::Host(format!("the GPU failed: {error}")))?;
@@ -88,4 +93,23 @@ impl Pool {
         _ = block_on(self.client.sync());
         self.ready.clear();
     }
+}
+
+/// burn has no error for a failed allocation: it panics on its own thread, and then on the caller's.
+/// We recover by shrinking the batch, so those panics are caught, and kept off the user's screen.
+fn expecting_panics<T>(allocate: impl FnOnce() -> T) -> Option<T> {
+    static ALLOCATING: AtomicUsize = AtomicUsize::new(0);
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if ALLOCATING.load(SeqCst) == 0 || !panic.location().is_some_and(|place| place.file().contains("cubecl")) {
+                report(panic);
+            }
+        }));
+    });
+    ALLOCATING.fetch_add(1, SeqCst);
+    let allocated = panic::catch_unwind(AssertUnwindSafe(allocate));
+    ALLOCATING.fetch_sub(1, SeqCst);
+    allocated.ok()
 }

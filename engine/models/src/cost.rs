@@ -1,25 +1,31 @@
 //! Running a model on shapes alone, to learn what one sample costs before anything is allocated.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 
 use crate::{Activation, Filter, Geometry, Input, Norm, Ops, Pixels, Result, require};
 
 /// 1 GiB in fp32. ViT-L at 1,024 pixels needs a sixteenth of it.
 const MAX_ACTIVATION: usize = 1 << 28;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cost {
     /// Floating-point operations for one sample, by the direct method.
     pub flops: f64,
     /// Values in one sample's largest activation.
     pub peak: usize,
-    pub weights: usize,
+    pub filters: Vec<Geometry>,
+}
+
+impl Cost {
+    pub fn weights(&self) -> usize {
+        self.filters.iter().map(Geometry::weights).sum()
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Meter {
     reads_weights: bool,
-    cost: Cell<Cost>,
+    cost: RefCell<Cost>,
 }
 
 impl Meter {
@@ -27,8 +33,8 @@ impl Meter {
         Self { reads_weights: true, ..Self::default() }
     }
 
-    pub fn cost(&self) -> Cost {
-        self.cost.get()
+    pub fn cost(self) -> Cost {
+        self.cost.into_inner()
     }
 
     /// Counts an activation, each of whose values takes `products` multiplications.
@@ -39,12 +45,9 @@ impl Meter {
             values <= MAX_ACTIVATION,
             "one sample needs an activation of {values} values, and the limit is {MAX_ACTIVATION}"
         );
-        let cost = self.cost.get();
-        self.cost.set(Cost {
-            flops: cost.flops + 2.0 * values as f64 * products as f64,
-            peak: cost.peak.max(values),
-            ..cost
-        });
+        let mut cost = self.cost.borrow_mut();
+        cost.flops += 2.0 * values as f64 * products as f64;
+        cost.peak = cost.peak.max(values);
         Ok(shape)
     }
 }
@@ -59,9 +62,8 @@ impl Ops for Meter {
         if self.reads_weights {
             filter.read()?;
         }
-        let (cost, geometry) = (self.cost.get(), filter.geometry);
-        self.cost.set(Cost { weights: cost.weights + geometry.outputs * geometry.depth(), ..cost });
-        Ok(geometry)
+        self.cost.borrow_mut().filters.push(filter.geometry);
+        Ok(filter.geometry)
     }
 
     fn prepare_depthwise(&self, filter: &Filter) -> Result<Geometry> {

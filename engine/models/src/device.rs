@@ -26,14 +26,14 @@ pub struct Capacity {
     pub queue_bytes: usize,
     /// Room for decoded samples that a later run may want.
     pub sample_bytes: u64,
-    /// Room for the weights of the models that share a pass.
-    pub weight_bytes: u64,
 }
 
 pub trait Device: Send + Sync {
     fn capacity(&self) -> Capacity;
     /// The arithmetic in which a package of this precision runs here.
     fn arithmetic(&self, precision: Precision) -> &'static str;
+    /// The part of the room for weights that a model takes. Models share a pass while these sum to 1 or less.
+    fn share(&self, cost: &Cost) -> f64;
     /// The batch size at which a model runs best here.
     fn batch(&self, cost: &Cost) -> usize;
     fn upload(&self, samples: Vec<Vec<u8>>) -> Result<Vec<Pixels>>;

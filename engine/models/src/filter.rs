@@ -37,6 +37,10 @@ impl Geometry {
         self.kernel[0] * self.kernel[1] * self.inputs
     }
 
+    pub fn weights(&self) -> usize {
+        self.outputs * self.depth()
+    }
+
     pub fn output_size(&self, size: [usize; 2]) -> [usize; 2] {
         [0, 1].map(|axis| {
             (size[axis] + 2 * self.padding)

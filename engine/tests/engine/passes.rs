@@ -35,11 +35,15 @@ struct SpiedModel(Arc<Spy>, Box<dyn Model>);
 
 impl Device for Spied {
     fn capacity(&self) -> Capacity {
-        Capacity { lanes: 2, queue_bytes: 1, sample_bytes: 64 << 20, weight_bytes: 1 << 20 }
+        Capacity { lanes: 2, queue_bytes: 1, sample_bytes: 64 << 20 }
     }
 
     fn arithmetic(&self, precision: Precision) -> &'static str {
         Cpu.arithmetic(precision)
+    }
+
+    fn share(&self, _: &Cost) -> f64 {
+        0.3
     }
 
     fn batch(&self, _: &Cost) -> usize {
@@ -118,6 +122,7 @@ fn a_sample_is_decoded_once_for_all_models_and_for_later_runs() {
     assert_eq!(rig.work(), [SAMPLES, 3 * SAMPLES]);
     assert_eq!(vec![rig.run(&[rig.task()]).remove(0); 3], together);
     assert_eq!(rig.work(), [0, SAMPLES]);
+    assert_eq!(rig.run(&[rig.task(); 7]), vec![together[0].clone(); 7], "more models than fit at once");
 }
 
 #[test]
