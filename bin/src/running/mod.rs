@@ -78,12 +78,10 @@ impl EngineArgs {
 
 /// Reports a model's fault. One that is ours is an error, and one that is the miner's a finding.
 fn reject(model: &str, fault: Fault, output: Output) -> Result<Verdict> {
-    let verdict = match &fault {
-        Fault::Broken(_) | Fault::OutOfMemory | Fault::OutOfTime => Verdict::Negative,
-        Fault::Host(_) | Fault::Unsupported(_) => {
-            return Err(anyhow::Error::msg(printable(&format!("{model}: {fault}"))));
-        }
-    };
+    if !matches!(fault, Fault::Broken(_)) {
+        let remedy = if fault == Fault::OutOfMemory { "; free some, or choose another --device" } else { "" };
+        bail!("{}", printable(&format!("{model}: {fault}{remedy}")));
+    }
     output.record(&json!({"model": model, "error": fault.to_string()}))?;
     eprintln!("{}", printable(&format!("{model} is rejected: {fault}")));
     Ok(Verdict::Negative)
