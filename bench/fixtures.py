@@ -49,7 +49,7 @@ SHAPES: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 
 def build(family: str, size: list[int], settings: dict[str, Any]) -> Any:
     extra = {"image_size": size} if family == "ViT" else {}
-    config = getattr(transformers, f"{family}Config")(num_labels=len(CLASSES), **extra, **settings)
+    config = getattr(transformers, f"{family}Config")(**{"num_labels": len(CLASSES)} | extra | settings)
     return getattr(transformers, f"{family}ForImageClassification")(config)
 
 
@@ -82,7 +82,7 @@ def save(model: Any, path: Path, size: list[int], dtype: str = "float32") -> Non
         "modality": "image",
         "dtype": dtype,
         "preprocessing": {"resize": size, "normalize": {"mean": MEAN, "std": STD}},
-        "model": {"num_classes": len(CLASSES)},
+        "model": {"num_classes": model.config.num_labels},
     }
     (path / "model_config.yaml").write_text(yaml.safe_dump(settings, default_flow_style=None, sort_keys=False))
 

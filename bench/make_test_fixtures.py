@@ -29,6 +29,12 @@ MODELS: dict[str, tuple[str, list[int], str, dict[str, Any]]] = {
         {"embedding_size": 5, "hidden_sizes": [12, 30], "depths": [2, 1], "hidden_act": "silu"}
         | {"downsample_in_first_stage": True, "downsample_in_bottleneck": True},
     ),
+    "resnet-wide": (
+        "ResNet",
+        [8, 8],
+        "float32",
+        {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "num_labels": 40},
+    ),
     "vit": (
         "ViT",
         [43, 30],
@@ -42,7 +48,12 @@ MODELS: dict[str, tuple[str, list[int], str, dict[str, Any]]] = {
         {"hidden_size": 8, "num_attention_heads": 1, "intermediate_size": 9, "num_hidden_layers": 1, "patch_size": 3}
         | {"qkv_bias": False, "hidden_act": "quick_gelu"},
     ),
-    "convnext": ("ConvNext", [37, 29], "float16", {"hidden_sizes": [7, 19], "depths": [2, 1], "num_stages": 2, "patch_size": 3}),
+    "convnext": (
+        "ConvNext",
+        [37, 29],
+        "float16",
+        {"hidden_sizes": [7, 19], "depths": [2, 1], "num_stages": 2, "patch_size": 3},
+    ),
     "convnext-unscaled": (
         "ConvNext",
         [16, 16],
@@ -50,7 +61,10 @@ MODELS: dict[str, tuple[str, list[int], str, dict[str, Any]]] = {
         {"hidden_sizes": [6], "depths": [1], "num_stages": 1, "layer_scale_init_value": 0.0, "hidden_act": "gelu_new"},
     ),
 }
-PUBLISHED = {"microsoft/resnet-50": (fixtures.MEAN, fixtures.STD), "google/vit-base-patch16-224": ([0.5] * 3, [0.5] * 3)}
+PUBLISHED = {
+    "microsoft/resnet-50": (fixtures.MEAN, fixtures.STD),
+    "google/vit-base-patch16-224": ([0.5] * 3, [0.5] * 3),
+}
 
 
 def logits(model: Any, size: list[int], samples: int, mean: list[float], std: list[float]) -> list[float]:

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use regnal_engine::Progress;
 use regnal_events::{Block, Digest, Hotkey, Rulebook};
 use regnal_storage::DataDir;
@@ -21,11 +21,11 @@ use crate::{
 pub trait Competition: Rulebook {
     fn fetch(surroundings: &Surroundings, job: &Self::Fetch) -> Result<Self::Fact>;
     fn freeze(surroundings: &Surroundings, job: &Self::Freeze) -> Result<Self::Fact>;
-    fn order(job: &Self::Run) -> Order;
+    fn order(surroundings: &Surroundings, job: &Self::Run) -> Result<Order>;
     fn measure(surroundings: &Surroundings, job: &Self::Run, answer: Answer) -> Result<Self::Fact>;
 
-    /// Checks a suite, and gives its hash and the operator's order that opens a window on it.
-    fn announcement(suite: &Path) -> Result<(Digest, Self::Fact)>;
+    /// Checks a suite, and gives its salted hash and the operator's order that opens a window on it.
+    fn announcement(secret: &Secret, suite: &Path) -> Result<(Digest, Self::Fact)>;
     /// What a miner writes on chain to submit the package under `key`.
     fn commitment(key: String, file_hash: &Digest, hotkey: &Hotkey) -> Vec<u8>;
 }
@@ -33,10 +33,9 @@ pub trait Competition: Rulebook {
 /// What a node has around it.
 pub struct Surroundings {
     pub data: DataDir,
-    /// The root of all draw seeds and salts. It is never evidence.
-    pub secret: Digest,
+    pub secret: Secret,
     pub host: Box<dyn ModelHost>,
-    /// The operator's suite files, by hash.
+    /// The operator's suite files, by salted hash.
     pub suites: BTreeMap<Digest, PathBuf>,
     /// What to call the hotkeys that have names.
     pub names: BTreeMap<Hotkey, String>,
@@ -54,10 +53,20 @@ pub enum Notice {
     Progress(Progress),
 }
 
-impl Surroundings {
+/// The root of all draw seeds and salts. It is never evidence.
+#[derive(Clone)]
+pub struct Secret(pub [u8; 32]);
+
+impl Secret {
     /// A secret for one purpose, which reveals nothing of the root or of any other.
     pub fn derive(&self, purpose: &str) -> Digest {
-        Digest::of_parts(&[&self.secret.0, purpose.as_bytes(), &self.secret.0])
+        Digest::of_parts(&[&self.0, purpose.as_bytes(), &self.0])
+    }
+}
+
+impl Surroundings {
+    pub fn suite(&self, salted_hash: &Digest) -> Result<&Path> {
+        Ok(self.suites.get(salted_hash).context("no suite file has the hash that was announced")?)
     }
 
     pub fn name(&self, hotkey: &Hotkey) -> String {

@@ -3,12 +3,12 @@
 //! It decides, commits, and only then acts. It takes no other message while a commit is under way,
 //! so nothing that is not durable is ever shown or worked on.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fs, sync::Arc};
 
 use actix::{WeakRecipient, prelude::*};
 use anyhow::{Result, anyhow};
 use regnal_events::{
-    Block, Observation, Rulebook, State,
+    Block, Decision, Digest, Event, Observation, Rulebook, State,
     chain::{Change, Header},
     jobs::{Job, JobKey, Owed},
 };
@@ -67,14 +67,23 @@ pub struct Crown<R: Competition> {
     pacing: Pacing,
     /// The latest block, while it is quiet and so not in the log.
     quiet: Option<Header>,
-    /// Events that the state has and the log has not, with their sentences.
-    uncommitted: (Batch, Vec<Notice>),
+    uncommitted: Uncommitted,
     since_snapshot: u64,
     /// A job is handed out once, so this bounds every mailbox.
     under_way: BTreeSet<JobKey>,
+    /// In lockstep, results wait here for the last job of their round.
+    finished: Vec<Finished<R>>,
     settling: Vec<oneshot::Sender<()>>,
     /// Why the node cannot go on. The state may then be ahead of the log, and is never used again.
     failure: Option<String>,
+}
+
+/// Events that the state has and the log has not, and what is to follow once it has.
+#[derive(Default)]
+struct Uncommitted {
+    batch: Batch,
+    notices: Vec<Notice>,
+    discarded: Vec<Digest>,
 }
 
 impl<R: Competition> Actor for Crown<R> {
@@ -92,6 +101,7 @@ impl<R: Competition> Crown<R> {
             uncommitted: Default::default(),
             since_snapshot: 0,
             under_way: BTreeSet::new(),
+            finished: Vec::new(),
             settling: Vec::new(),
             failure: None,
         }
@@ -107,7 +117,7 @@ impl<R: Competition> Crown<R> {
 
     fn decide(&mut self, observation: Observation<R>) -> Result<()> {
         self.log_quiet_block()?;
-        let ((batch, notices), surroundings) = (&mut self.uncommitted, &self.surroundings);
+        let (Uncommitted { batch, notices, discarded }, surroundings) = (&mut self.uncommitted, &self.surroundings);
         let block = if let Observation::Block { header, .. } = &observation {
             header.number
         } else {
@@ -115,6 +125,9 @@ impl<R: Competition> Crown<R> {
         };
         Ok(self.state.decide(observation, |state, event| {
             batch.push(event);
+            if let Event::Decided(Decision::Ruled(verdict)) = event {
+                discarded.extend(state.rulebook().discards(verdict));
+            }
             notices.extend(
                 state.tell(event, &|hotkey| surroundings.name(hotkey)).map(|sentence| Notice::Told { block, sentence }),
             );
@@ -128,7 +141,7 @@ impl<R: Competition> Crown<R> {
 
     /// Makes what was decided durable. Then tells of it, and starts the work that follows.
     fn commit(&mut self, decided: Result<()>) -> ResponseActFuture<Self, Result<()>> {
-        let (batch, notices) = std::mem::take(&mut self.uncommitted);
+        let Uncommitted { batch, notices, discarded } = std::mem::take(&mut self.uncommitted);
         self.since_snapshot += batch.len();
         let snapshot = (self.since_snapshot >= EVENTS_PER_SNAPSHOT).then(|| {
             self.since_snapshot = 0;
@@ -142,7 +155,7 @@ impl<R: Competition> Crown<R> {
                 None => anyhow::Ok(()),
             }
         };
-        Box::pin(durable.into_actor(self).map(|durable, crown, _| {
+        Box::pin(durable.into_actor(self).map(move |durable, crown, _| {
             if let Err(error) = durable {
                 crown.failure = Some(format!(
                     "the log cannot be written ({error}); mend the cause and start again, and nothing is lost"
@@ -151,6 +164,8 @@ impl<R: Competition> Crown<R> {
             }
             crown.health()?;
             notices.into_iter().for_each(|notice| (crown.surroundings.notify)(notice));
+            // Before any fetch starts, since that could bring the same package again.
+            discarded.iter().for_each(|package| _ = fs::remove_file(crown.surroundings.data.packages().path(package)));
             crown.dispatch();
             decided
         }))
@@ -162,8 +177,9 @@ impl<R: Competition> Crown<R> {
             Pacing::Lockstep { run_blocks } if !self.settling.is_empty() => Some(run_blocks),
             Pacing::Lockstep { .. } => return,
         };
-        let (head, mut runs) = (self.head(), Vec::new());
-        for Owed { key, job, from, trouble } in self.state.owed() {
+        let (head, jobs, mut runs) = (self.head(), self.state.owed(), Vec::new());
+        let owed = jobs.iter().filter(|owed| matches!(owed.job, Job::Run(_))).map(|owed| owed.key.clone()).collect();
+        for Owed { key, job, from, trouble } in jobs {
             if from > head || self.under_way.contains(&key) {
                 continue;
             }
@@ -186,9 +202,9 @@ impl<R: Competition> Crown<R> {
             self.under_way.insert(key);
         }
         // In lockstep, runs go last and all at once, so that no race between jobs shapes the history.
-        if !runs.is_empty() && (run_blocks.is_none() || self.under_way.is_empty()) {
+        if run_blocks.is_none() || (self.under_way.is_empty() && !runs.is_empty()) {
             self.under_way.extend(runs.iter().map(|run| run.key.clone()));
-            self.staff.runs.do_send(Runs(runs));
+            self.staff.runs.do_send(Runs { new: runs, owed });
         }
         if self.under_way.is_empty() {
             self.settling.drain(..).for_each(|waiter| _ = waiter.send(()));
@@ -239,9 +255,17 @@ impl<R: Competition> Handler<Observe<R>> for Crown<R> {
 impl<R: Competition> Handler<Finished<R>> for Crown<R> {
     type Result = AtomicResponse<Self, ()>;
 
-    fn handle(&mut self, Finished(key, result): Finished<R>, _: &mut Context<Self>) -> Self::Result {
-        self.under_way.remove(&key);
-        let decided = self.finish(key, result);
+    fn handle(&mut self, finished: Finished<R>, _: &mut Context<Self>) -> Self::Result {
+        self.finished.push(finished);
+        if matches!(self.pacing, Pacing::Lockstep { .. }) && self.finished.len() < self.under_way.len() {
+            return AtomicResponse::new(Box::pin(fut::ready(())));
+        }
+        let (mut round, owed, mut decided) = (std::mem::take(&mut self.finished), self.state.owed(), Ok(()));
+        round.sort_by_cached_key(|Finished(key, _)| owed.iter().position(|owed| owed.key == *key));
+        for Finished(key, result) in round {
+            self.under_way.remove(&key);
+            decided = decided.and(self.finish(key, result));
+        }
         AtomicResponse::new(Box::pin(
             self.commit(decided).map(|outcome, _, _| _ = outcome.inspect_err(|error| error!("{error:#}"))),
         ))

@@ -2,16 +2,16 @@
 
 use std::{io::Read, path::Path, time::Duration};
 
-use anyhow::{Context, Result, ensure};
-use regnal_engine::{Fault, Manifest, Package, Suite, package};
+use anyhow::{Result, ensure};
+use regnal_engine::{Fault, Package, Suite, package};
 use regnal_events::{
     Digest, Hotkey, codec,
     gas::{Commitment, Fact, Fetch, Fetched, Freeze, Gas, Inspection, Lane, Outcome, Run},
 };
 
 use crate::{
-    Competition, Stage, Surroundings,
-    worker::{Answer, Order},
+    Competition, Secret, Stage, Surroundings,
+    worker::{Answer, Order, read_manifest},
 };
 
 /// A reason can quote a miner's text, and the log keeps it for ever.
@@ -24,31 +24,36 @@ impl Competition for Gas {
 
     fn freeze(surroundings: &Surroundings, job: &Freeze) -> Result<Fact> {
         let (lane, version) = (job.draw.lane, job.version);
-        let path = surroundings.suites.get(&job.suite).context("no suite file has the hash that was announced")?;
+        let path = surroundings.suite(&job.suite)?;
         let suite = Suite::read(path)?;
-        ensure!(suite.digest == job.suite, "{} has changed since it was announced", path.display());
-        let manifest = suite.freeze(&job.draw, surroundings.derive(&format!("draw/{lane}/{version}")))?;
+        ensure!(
+            salted(&surroundings.secret, &suite) == job.suite,
+            "{} has changed since it was announced",
+            path.display()
+        );
+        let manifest = suite.freeze(&job.draw, surroundings.secret.derive(&format!("draw/{lane}/{version}")))?;
         let digest = surroundings.data.evidence().put(codec::encode(&manifest).as_slice())?;
         Ok(Fact::Frozen(manifest.window(lane, version, digest)))
     }
 
-    fn order(job: &Run) -> Order {
-        Order {
+    fn order(surroundings: &Surroundings, job: &Run) -> Result<Order> {
+        Ok(Order {
+            suite: surroundings.suite(&job.suite)?.into(),
             manifest: job.window.manifest,
             kind: job.id.kind,
             file_hash: job.file_hash,
             time_limit: Duration::from_secs(job.seconds),
             tolerated: job.tolerated,
-        }
+        })
     }
 
     fn measure(surroundings: &Surroundings, job: &Run, Answer { profile, outputs }: Answer) -> Result<Fact> {
         let outcome = match outputs {
             Ok(outputs) => {
                 let files = surroundings.data.evidence();
-                let manifest: Manifest =
-                    codec::decode(&files.get(&job.window.manifest)?.context("the window's manifest is missing")?)?;
-                let outputs = manifest.evidence(job.id.kind, outputs, surroundings.derive(&format!("salt/{}", job.id)));
+                let manifest = read_manifest(&surroundings.data, &job.window.manifest)?;
+                let outputs =
+                    manifest.evidence(job.id.kind, outputs, surroundings.secret.derive(&format!("salt/{}", job.id)));
                 Outcome::Measured {
                     measurement: outputs.measure(&job.window),
                     evidence: files.put(codec::encode(&outputs).as_slice())?,
@@ -62,14 +67,19 @@ impl Competition for Gas {
         Ok(Fact::Ran { run: job.id, profile, outcome })
     }
 
-    fn announcement(suite: &Path) -> Result<(Digest, Fact)> {
-        let suite = Suite::read(suite)?.digest;
+    fn announcement(secret: &Secret, suite: &Path) -> Result<(Digest, Fact)> {
+        let suite = salted(secret, &Suite::read(suite)?);
         Ok((suite, Fact::Announced { lane: Lane::Image, suite }))
     }
 
     fn commitment(key: String, file_hash: &Digest, hotkey: &Hotkey) -> Vec<u8> {
         Commitment::new(key, file_hash, hotkey).to_string().into_bytes()
     }
+}
+
+/// A suite file names the holdouts, so its plain hash would let anyone test a guess at them.
+fn salted(secret: &Secret, suite: &Suite) -> Digest {
+    secret.derive(&format!("suite/{}", suite.digest))
 }
 
 fn download(surroundings: &Surroundings, Fetch { submission, commitment, limits }: &Fetch) -> Result<Fetched> {

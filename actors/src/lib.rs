@@ -23,7 +23,7 @@ mod timings;
 mod windows;
 pub mod worker;
 
-pub use competition::{Competition, Notice, Surroundings};
+pub use competition::{Competition, Notice, Secret, Surroundings};
 pub use host::{FolderHost, ModelHost};
 pub use node::{Node, Pacing, Settings};
 pub use timings::{Quantiles, Stage, Timings};

@@ -17,7 +17,7 @@ use regnal_storage::{
 };
 
 use crate::{
-    Competition, FolderHost, Node, Notice, Pacing, Settings, Surroundings, Timings,
+    Competition, FolderHost, Node, Notice, Pacing, Secret, Settings, Surroundings, Timings,
     chain::{Chain, Embedded, dev_hotkey},
 };
 
@@ -49,7 +49,8 @@ impl Simulation {
     /// Runs to the end, from wherever the data directory left off.
     pub fn run<R: Competition>(self) -> Result<(State<R>, Arc<Surroundings>)> {
         let Self { scenario, data, devices, program, notify } = self;
-        let mut script = Script::<R>::of_operator(&scenario)?;
+        let secret = Secret(Digest::of(scenario.seed.to_le_bytes()).0);
+        let mut script = Script::<R>::of_operator(&scenario, &secret)?;
         let opened = Log::open::<R>(&data)?;
         let host = data.simulation().join("packages");
         script.add_miners(&scenario, &host)?;
@@ -57,7 +58,7 @@ impl Simulation {
 
         let surroundings = Arc::new(Surroundings {
             data,
-            secret: Digest::of(scenario.seed.to_le_bytes()),
+            secret,
             host: Box::new(FolderHost(host)),
             suites: std::mem::take(&mut script.suites),
             names: scenario.submit.iter().map(|submit| (dev_hotkey(&submit.miner), submit.miner.clone())).collect(),
@@ -71,7 +72,7 @@ impl Simulation {
 }
 
 impl<R: Competition> Script<R> {
-    fn of_operator(scenario: &Scenario) -> Result<Self> {
+    fn of_operator(scenario: &Scenario, secret: &Secret) -> Result<Self> {
         let mut script = Self { scenes: BTreeMap::new(), orders: Vec::new(), suites: BTreeMap::new() };
         for (index, change) in scenario.rule.iter().enumerate() {
             script
@@ -79,7 +80,7 @@ impl<R: Competition> Script<R> {
                 .push((change.block, Observation::RulesChanged(Box::new(scenario.rules_after::<R>(index + 1)?))));
         }
         for suite in &scenario.suite {
-            let (digest, fact) = R::announcement(&suite.path)?;
+            let (digest, fact) = R::announcement(secret, &suite.path)?;
             script.suites.insert(digest, suite.path.clone());
             script.orders.push((suite.block, Observation::Ordered(fact)));
         }

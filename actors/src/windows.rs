@@ -29,10 +29,13 @@ pub struct Windows<R: Competition> {
 #[rtype("()")]
 pub struct Freeze<R: Competition>(pub JobKey, pub R::Freeze);
 
-/// Most urgent first.
 #[derive(Message)]
 #[rtype("()")]
-pub struct Runs<R: Competition>(pub Vec<Run<R>>);
+pub struct Runs<R: Competition> {
+    pub new: Vec<Run<R>>,
+    /// Every run that is still owed, most urgent first.
+    pub owed: Vec<JobKey>,
+}
 
 pub struct Run<R: Competition> {
     pub key: JobKey,
@@ -94,8 +97,19 @@ impl<R: Competition> Windows<R> {
 impl<R: Competition> Handler<Runs<R>> for Windows<R> {
     type Result = ();
 
-    fn handle(&mut self, Runs(runs): Runs<R>, context: &mut Context<Self>) {
-        self.queue.extend(runs.into_iter().map(|run| Queued { order: R::order(&run.job), run, since: Instant::now() }));
+    fn handle(&mut self, Runs { new, owed }: Runs<R>, context: &mut Context<Self>) {
+        for run in new {
+            match R::order(&self.surroundings, &run.job) {
+                Ok(order) => self.queue.push(Queued { run, order, since: Instant::now() }),
+                Err(error) => Finished(run.key, Err(error)).report(&self.crown),
+            }
+        }
+        // A defence must not wait behind a backlog, least of all one from the version before.
+        let rank = |queued: &Queued<R>| owed.iter().position(|key| *key == queued.run.key);
+        for stale in self.queue.extract_if(.., |queued| rank(queued).is_none()) {
+            Finished(stale.run.key, Err(anyhow!("it is no longer owed"))).report(&self.crown);
+        }
+        self.queue.sort_by_cached_key(rank);
         self.hand_out(context);
     }
 }

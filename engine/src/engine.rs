@@ -109,7 +109,9 @@ impl Engine {
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Vec<Result<Vec<Output>>> {
         let open = |task: &Task| {
-            task.file_hash.map(|file_hash| OutputCache::open(&self.outputs, &file_hash, &self.profile(task.package)))
+            task.file_hash.map(|file_hash| {
+                OutputCache::open(&self.outputs, &file_hash, &self.profile(task.package), manifest.classes.len())
+            })
         };
         let runs: Vec<Run> = tasks
             .iter()

@@ -5,6 +5,7 @@ mod decode;
 mod devices;
 mod engine;
 mod manifest;
+mod other_keys;
 mod output_cache;
 pub mod package;
 mod pass;

@@ -1,6 +1,6 @@
 //! The frozen list of a benchmark version's samples. It is evidence, and stays sealed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use regnal_events::{
@@ -20,7 +20,10 @@ pub struct Manifest {
     pub(crate) seed: Digest,
     pub(crate) classes: Vec<MediaType>,
     pub(crate) datasets: Vec<Drawn>,
+    /// Their paths are relative to `root`, so that a suite can move with its datasets.
     pub(crate) containers: Vec<Container>,
+    #[serde(skip)]
+    pub(crate) root: PathBuf,
     /// In the order in which they are stored.
     pub samples: Vec<Sample>,
 }
@@ -60,6 +63,11 @@ impl Manifest {
         };
         manifest.hash_samples()?;
         Ok(manifest)
+    }
+
+    /// Says where the suite file is.
+    pub fn beside(self, suite: &Path) -> Self {
+        Self { root: suite.with_file_name(""), ..self }
     }
 
     /// Pins each sample to the bytes that it has now.

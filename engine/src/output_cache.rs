@@ -6,6 +6,7 @@ use std::{
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use regnal_events::{Digest, Profile, codec};
@@ -15,23 +16,25 @@ const MAX_BYTES: u64 = 1 << 30;
 
 pub struct OutputCache {
     path: PathBuf,
-    pub logits: BTreeMap<Digest, Vec<f32>>,
+    /// Logits, and the device's time for them.
+    pub outputs: BTreeMap<Digest, (Vec<f32>, Duration)>,
 }
 
 impl OutputCache {
     /// A file that is missing or damaged is an empty cache.
-    pub fn open(dir: &Path, file_hash: &Digest, profile: &Profile) -> Self {
+    pub fn open(dir: &Path, file_hash: &Digest, profile: &Profile, classes: usize) -> Self {
         let key = Digest::of(codec::encode(&(
             file_hash,
             &profile.hardware.name,
             &profile.precision,
             profile.engine_revision,
+            classes,
         )));
         let path = dir.join(key.to_string());
         let decode = |bytes: Vec<u8>| {
             codec::decode(bytes.split_last_chunk().filter(|(body, sum)| Digest::of(body).0 == **sum)?.0).ok()
         };
-        Self { logits: fs::read(&path).ok().and_then(decode).unwrap_or_default(), path }
+        Self { outputs: fs::read(&path).ok().and_then(decode).unwrap_or_default(), path }
     }
 
     /// A failure costs only time, later.
@@ -44,7 +47,7 @@ impl OutputCache {
     fn write(&self) -> io::Result<()> {
         let dir = self.path.with_file_name("");
         fs::create_dir_all(&dir)?;
-        let (body, mut draft) = (codec::encode(&self.logits), tempfile::NamedTempFile::new_in(&dir)?);
+        let (body, mut draft) = (codec::encode(&self.outputs), tempfile::NamedTempFile::new_in(&dir)?);
         draft.write_all(&body)?;
         draft.write_all(&Digest::of(&body).0)?;
         draft.persist(&self.path)?;

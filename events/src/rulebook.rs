@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     Block, Blocks, Digest, Hotkey, Working,
     chain::{Chain, Change},
-    jobs::Owed,
+    jobs::{JobKey, Owed},
     weights::Payout,
 };
 
@@ -65,6 +65,8 @@ pub trait Rulebook: Stored {
     fn follow(&mut self, chain: &Chain, change: &Change);
     /// The node has started again, perhaps as a newer release.
     fn resume(&mut self, chain: &Chain);
+    /// A job has failed by our fault, and no deadline may pass that on to a miner.
+    fn excuse(&mut self, job: &JobKey);
     /// Whether a fact may enter the log. A job whose result is unfit has failed by our fault.
     fn check(&self, fact: &Self::Fact) -> Result<(), Unfit>;
     fn observe(&mut self, chain: &Chain, fact: &Self::Fact);
@@ -85,6 +87,8 @@ pub trait Rulebook: Stored {
     fn evidence(fact: &Self::Fact) -> Option<Digest>;
     /// Whether a fact that is about to be observed follows from its evidence.
     fn verify(&self, fact: &Self::Fact, evidence: &[u8]) -> Result<(), Unfit>;
+    /// A package that nothing will need once this verdict is applied.
+    fn discards(&self, verdict: &Self::Verdict) -> Option<Digest>;
     /// A verdict that is about to be applied, as a sentence.
     fn tell(&self, verdict: &Self::Verdict, names: Names) -> String;
 }

@@ -190,6 +190,7 @@ impl<R: Rulebook> State<R> {
             }
             Observation::Reported(fact) => self.rulebook.observe(&self.chain, fact),
             Observation::JobFailed { key, reason } => {
+                self.rulebook.excuse(key);
                 let trouble = self.troubles.entry(key.clone()).or_default();
                 *trouble = Trouble {
                     failures: trouble.failures.saturating_add(1),

@@ -93,6 +93,8 @@ impl DataDir {
 pub struct History {
     pub source: Box<dyn Source>,
     pub evidence: Files,
+    /// Whether this is a node's own directory, which must have all of its evidence.
+    pub is_original: bool,
 }
 
 impl History {
@@ -111,9 +113,9 @@ impl History {
                 }
                 Err(error) => return Err(error),
             };
-            Ok(Self { source, evidence: dir.evidence() })
+            Ok(Self { source, evidence: dir.evidence(), is_original: true })
         } else if Export::is_at(path) {
-            Ok(Self { source: Box::new(Export::open(path)?), evidence: Export::evidence(path) })
+            Ok(Self { source: Box::new(Export::open(path)?), evidence: Export::evidence(path), is_original: false })
         } else {
             Err(Error::NotALog(path.into()))
         }

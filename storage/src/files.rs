@@ -37,6 +37,10 @@ impl Files {
         Self { dir }
     }
 
+    pub fn exists(&self) -> bool {
+        self.dir.exists()
+    }
+
     pub fn path(&self, digest: &Digest) -> PathBuf {
         self.dir.join(digest.to_string())
     }

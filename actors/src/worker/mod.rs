@@ -15,6 +15,7 @@ use regnal_engine::{DeviceId, Fault, Progress};
 use tracing::info_span;
 
 use self::child::Child;
+pub(crate) use self::serve::read_manifest;
 pub use self::{
     protocol::{Answer, Order},
     serve::serve,

@@ -2,6 +2,7 @@
 
 use std::{
     io::{Read, Write},
+    path::PathBuf,
     time::Duration,
 };
 
@@ -19,6 +20,8 @@ const MAX_MESSAGE_BYTES: u64 = 1 << 30;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order {
     pub manifest: Digest,
+    /// Where the suite file is now. The manifest's paths are relative to it.
+    pub suite: PathBuf,
     pub kind: RunKind,
     pub file_hash: Digest,
     pub time_limit: Duration,

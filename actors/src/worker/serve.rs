@@ -4,20 +4,20 @@ use std::io::{stdin, stdout};
 
 use anyhow::{Context, Result, ensure};
 use regnal_engine::{DeviceId, Engine, Manifest, Package, Task, package};
-use regnal_events::{codec, gas::Limits};
+use regnal_events::{Digest, codec, gas::Limits};
 use regnal_storage::DataDir;
 
 use super::protocol::{Answer, Order, Reply, receive, send};
 
 /// The package met the limits when it was admitted, and later ones do not reach back.
-const ADMITTED: Limits = Limits { package_mib: u64::MAX, input_side: usize::MAX, skipped_share: 1.0 };
+const ADMITTED: Limits =
+    Limits { package_mib: u64::MAX, input_side: usize::MAX, skipped_share: 1.0, queue: 0, claims: 0 };
 
 pub fn serve(device: DeviceId, data: &DataDir) -> Result<()> {
     let engine = Engine::open(device, &data.cache())?.keeping_samples();
     while let Ok(orders) = receive::<Vec<Order>>(stdin().lock()) {
-        let manifest = orders.first().context("a pass has no runs")?.manifest;
-        let manifest: Manifest =
-            codec::decode(&data.evidence().get(&manifest)?.context("the window's manifest is missing")?)?;
+        let first = orders.first().context("a pass has no runs")?;
+        let manifest = read_manifest(data, &first.manifest)?.beside(&first.suite);
         let packages: Vec<_> = orders.iter().map(|order| open(data, order)).collect();
         let tasks = orders.iter().zip(&packages).filter_map(|(order, package)| {
             let &Order { kind, file_hash, time_limit, tolerated, .. } = order;
@@ -51,6 +51,16 @@ fn open(data: &DataDir, order: &Order) -> Result<Package> {
         path.display()
     );
     Ok(Package::open(&path, "a model", &ADMITTED)?)
+}
+
+pub fn read_manifest(data: &DataDir, digest: &Digest) -> Result<Manifest> {
+    let missing = || {
+        format!(
+            "the window's manifest, {}, is missing; restore it, or open a new version",
+            data.evidence().path(digest).display()
+        )
+    };
+    Ok(codec::decode(&data.evidence().get(digest)?.with_context(missing)?)?)
 }
 
 fn reply(reply: &Reply) {

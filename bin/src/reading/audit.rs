@@ -102,6 +102,12 @@ fn check_decisions<R: Rulebook>(history: &History, report: &mut Report) -> Resul
         Ok(())
     })?;
     (report.counts, report.findings) = auditor.map(Auditor::finish).unwrap_or_default();
+    if history.is_original && report.counts.sealed > 0 {
+        let lost = std::mem::take(&mut report.counts.sealed);
+        report
+            .findings
+            .push(Finding::general(format_args!("{lost} files of evidence are missing from the data directory")));
+    }
     Ok(())
 }
 

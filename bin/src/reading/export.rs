@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use regnal_events::Rulebook;
 use regnal_storage::{
     Files, Frontier, History,
@@ -31,10 +31,15 @@ pub struct Export {
 impl Export {
     pub fn run(self, output: Output) -> Result<Verdict> {
         let history = History::open(&self.log)?;
+        let to = export::Export::evidence(&self.out);
+        ensure!(
+            self.evidence || !to.exists(),
+            "{} holds sealed evidence; pass --evidence, or choose another folder for a public export",
+            self.out.display()
+        );
         let checkpoint = Writer::open(&self.out)?.copy(&*history.source)?;
         let mut files = 0;
         if self.evidence {
-            let to = export::Export::evidence(&self.out);
             files = with_rulebook!(rulebook_of(&*history.source)?.as_str(), R => copy_evidence::<R>(&history, &to)?);
         }
         output.record(&json!({"events": checkpoint.size, "root": checkpoint.root, "evidence": files}))?;

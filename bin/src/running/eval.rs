@@ -54,6 +54,7 @@ pub struct Eval {
 struct Record<'a> {
     #[serde(flatten)]
     report: &'a Report,
+    package: String,
     profile: Profile,
     #[serde(skip_serializing_if = "Option::is_none")]
     passed: Option<bool>,
@@ -91,7 +92,8 @@ impl Eval {
         let mut results = engine.run(&manifest, &tasks.collect::<Vec<_>>(), &|progress| bar.show(progress)).into_iter();
         drop(bar);
 
-        let (mut reports, mut verdicts) = (Vec::new(), Vec::new());
+        let names: Vec<_> = opened.iter().flatten().map(|(package, _)| package.name.clone()).collect();
+        let (mut reports, mut verdicts, mut stems) = (Vec::new(), Vec::new(), Vec::new());
         for (path, opened) in self.models.iter().zip(opened) {
             let ran = opened.and_then(|(package, _)| Ok((results.next().expect("each task has a result")?, package)));
             let (outputs, package) = match ran {
@@ -102,12 +104,10 @@ impl Eval {
                 }
             };
             let outputs = manifest.evidence(kind, outputs, Digest::default());
-            let (report, passed) = self.score(&package.name, &rules, &manifest, &window, &outputs)?;
+            let (mut report, passed) = self.score(&package.name, &rules, &manifest, &window, &outputs)?;
             if let Some(dir) = &self.outputs {
-                let twins = reports
-                    .iter()
-                    .filter(|other: &&Report| file_stem(&other.model) == file_stem(&report.model))
-                    .count();
+                stems.push(file_stem(&report.model));
+                let twins = stems.iter().filter(|stem| Some(*stem) == stems.last()).count() - 1;
                 let suffix = if twins > 0 { format!(".{}", twins + 1) } else { String::new() };
                 write_outputs(
                     &dir.join(format!("{}{suffix}.jsonl", file_stem(&report.model))),
@@ -116,10 +116,18 @@ impl Eval {
                     &outputs,
                 )?;
             }
-            output.record(&Record { report: &report, profile: engine.profile(&package), passed })?;
+            output.record(&Record {
+                report: &report,
+                package: path.display().to_string(),
+                profile: engine.profile(&package),
+                passed,
+            })?;
             if let Some(passed) = passed {
                 output.say(format_args!("{} {} the exam", report.model, if passed { "passes" } else { "FAILS" }))?;
                 verdicts.push(Ok(Verdict::of(passed)));
+            }
+            if names.iter().filter(|name| **name == report.model).count() > 1 {
+                report.model = path.display().to_string();
             }
             reports.push(report);
         }

@@ -2,7 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use regnal_engine::{Package, package};
-use regnal_events::{Hotkey, gas::Commitment};
+use regnal_events::{
+    Hotkey,
+    gas::{Commitment, MediaType},
+};
 use regnal_storage::durable::{self, Access};
 use serde_json::json;
 
@@ -34,12 +37,23 @@ pub struct Pack {
 impl Pack {
     pub fn run(self, output: Output) -> Result<Verdict> {
         let label = package::label(&self.package);
-        let opened = Package::open(&self.package, &label, &self.rules.gas()?.limits);
-        let Package { name, lane, cost, .. } =
+        let rules = self.rules.gas()?;
+        let opened = Package::open(&self.package, &label, &rules.limits);
+        let Package { name, lane, cost, blueprint } =
             match opened.and_then(|package| package.blueprint.check().map(|_| package)) {
                 Ok(package) => package,
                 Err(fault) => return reject(&label, fault, output),
             };
+
+        for (index, class) in rules.lane(lane).classes.iter().enumerate() {
+            let stated =
+                blueprint.architecture.labels.get(&index.to_string()).and_then(|label| label.parse::<MediaType>().ok());
+            if let Some(stated) = stated.filter(|stated| stated != class) {
+                tracing::warn!(
+                    "config.json calls output {index} {stated}, but validators read it as {class}; reorder the head"
+                );
+            }
+        }
 
         let (zip, file_hash) =
             match self.out.clone().or_else(|| self.package.is_dir().then(|| format!("{label}.zip").into())) {
@@ -71,6 +85,11 @@ impl Pack {
             "{name} is sound: {lane} lane, {:.2} M weights, {:.3} GFLOP a sample",
             cost.weights() as f64 / 1e6,
             cost.flops / 1e9
+        ))?;
+        let input = blueprint.input;
+        output.say(format_args!(
+            "input       {:?} pixels, each byte times {:.5?} plus {:.3?}",
+            input.size, input.scale, input.shift
         ))?;
         output.say(format_args!("file        {}", zip.display()))?;
         output.say(format_args!("file_hash   {file_hash}"))?;

@@ -46,7 +46,10 @@ fn the_demo_tells_its_story_and_leaves_a_log_that_a_stranger_can_check() {
         fs::write(&file, bytes).unwrap();
     }
 
+    desk.run("export data sealed").exits(2).says(&["holds sealed evidence"]);
     desk.run("demo --data data").exits(0).says(&[root.as_str().unwrap()]);
+    fs::remove_dir_all(desk.path("data/evidence")).unwrap();
+    desk.run("audit data").exits(1).says(&["10 files of evidence are missing"]);
 }
 
 #[test]

@@ -5,5 +5,6 @@
 mod cifake;
 mod common;
 mod demo;
+mod free;
 mod miner;
 mod node;

@@ -23,7 +23,7 @@ fn pack_gives_the_zip_and_the_commitment_that_a_validator_accepts() {
         .run("eval --suite week-1.yaml --model models/resnet --model resnet.zip --no-cache --json")
         .exits(0)
         .lines();
-    assert_eq!(scores[0], scores[1]);
+    assert_eq!((&scores[0]["base"], &scores[1]["model"]), (&scores[1]["base"], &"resnet".into()));
 
     desk.run("pack models/resnet --out models/resnet/self.zip").exits(2).says(&["inside the package"]);
     desk.write("models/resnet/notes.txt", "changed");

@@ -61,7 +61,11 @@ fn broken_packages_are_rejected_with_their_reasons_while_the_node_goes_on() {
         "m5's convnext-a fails its exam: it gave a logit that is not finite",
         "m6's resnet is crowned",
     ]);
-    assert_eq!(fs::read_dir(desk.path("data/packages")).unwrap().count(), 2, "only sound packages are kept");
+    assert_eq!(
+        fs::read_dir(desk.path("data/packages")).unwrap().count(),
+        1,
+        "only packages that pass the exam are kept"
+    );
     desk.run("audit data").exits(0);
 }
 
@@ -101,8 +105,10 @@ fn rule_changes_outages_and_deregistrations_play_out() {
 #[test]
 fn the_log_does_not_depend_on_the_number_of_threads() {
     let desk = Desk::furnished();
+    let models = ["hasty-vit", "convnext-a", "convnext-b", "resnet"];
+    desk.write("s.toml", HEAD.to_owned() + &models.map(|model| submit(5, model, &format!("models/{model}"))).concat());
     let [one, many] = ["1", "5"].map(|threads| {
-        let mut simulate = desk.command(&format!("simulate gas.toml --data {threads}"));
+        let mut simulate = desk.command(&format!("simulate s.toml --data {threads}"));
         assert!(simulate.env("RAYON_NUM_THREADS", threads).output().unwrap().status.success());
         desk.run(&format!("audit {threads} --json")).exits(0).stdout
     });
@@ -122,6 +128,17 @@ fn a_stopped_simulation_resumes_to_the_same_history_but_not_with_another_past() 
     desk.run("simulate s.toml --data data").exits(0);
     assert_eq!(desk.reigns("data"), EVENTFUL_REIGNS);
     desk.run("audit data").exits(0);
+}
+
+#[test]
+fn a_simulation_can_move_with_its_datasets() {
+    let (desk, elsewhere) = (Desk::furnished(), Desk::new());
+    eventful(&desk, "until = 100\n");
+    desk.run(&format!("simulate {} --data data", desk.path("s.toml").display())).exits(0);
+    eventful(&desk, "");
+    fs::rename(desk.path(""), elsewhere.path("moved")).unwrap();
+    elsewhere.run("simulate moved/s.toml --data moved/data").exits(0);
+    assert_eq!(elsewhere.reigns("moved/data"), EVENTFUL_REIGNS);
 }
 
 #[test]

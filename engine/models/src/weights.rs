@@ -11,6 +11,8 @@ use safetensors::{
 use crate::{Fault, Result, require};
 
 const MAX_HEADER_BYTES: u64 = 16 << 20;
+/// A tensor is read whole, and this many take 1 GiB.
+const MAX_VALUES: usize = 1 << 28;
 
 pub struct Weights {
     file: File,
@@ -30,6 +32,7 @@ impl Weights {
         let room = (range.end - range.start).checked_sub(8).ok_or_else(|| not_safetensors(&"too short"))?;
         let mut length = [0; 8];
         read_at(&file, &mut length, range.start)?;
+        require!(&length != b"version ", "the weights are only a Git LFS pointer; run `git lfs pull`");
         let length = u64::from_le_bytes(length);
         if length > room.min(MAX_HEADER_BYTES) {
             return Err(not_safetensors(&"its header is too long"));
@@ -74,6 +77,7 @@ impl<'a> Inventory<'a> {
             info.shape
         );
         require!(!shape.contains(&0), "the tensor {name} is empty");
+        require!(shape.iter().product::<usize>() <= MAX_VALUES, "the tensor {name} has more than {MAX_VALUES} values");
         let is_float = matches!(info.dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16);
         require!(is_float, "the tensor {name} is stored as {}; use F32, F16 or BF16", info.dtype);
         self.ignore(&name);

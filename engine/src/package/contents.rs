@@ -12,7 +12,7 @@ use regnal_events::gas::Limits;
 use regnal_models::require;
 use serde::de::DeserializeOwned;
 use walkdir::WalkDir;
-use zip::{CompressionMethod, ZipArchive, result::ZipError};
+use zip::{CompressionMethod, ZipArchive, read::Config, result::ZipError, unstable::read::ZipIterable};
 
 use crate::{Fault, Result, host, suite::is_clutter};
 
@@ -66,8 +66,10 @@ impl Contents {
 
     fn list_zip(&mut self) -> Result<()> {
         let file = File::open(&self.path).map_err(|error| host(&self.path, error))?;
+        // Counted first, since opening an archive reads its whole directory into memory.
+        let files = ZipIterable::try_new(BufReader::new(&file), Config::default()).map_err(blame)?.len();
+        require!(files <= MAX_FILES, "it has more than {MAX_FILES} files");
         let archive = ZipArchive::new(BufReader::new(file)).map_err(blame)?;
-        require!(archive.len() <= MAX_FILES, "it has more than {MAX_FILES} files");
         require!(!archive.has_duplicate_names(), "it has two files of one name; pack it again");
         for index in 0..archive.len() {
             let entry = archive.by_index_data(index).map_err(blame)?;

@@ -5,7 +5,7 @@ use regnal_models::{Input, Precision, require};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::contents::Contents;
-use crate::{Fault, Result};
+use crate::{Fault, Result, other_keys::OtherKeys};
 
 const DEFAULT_SIZE: [usize; 2] = [224, 224];
 const DEFAULT_WEIGHTS: &str = "model.safetensors";
@@ -28,18 +28,22 @@ struct ModelConfig {
     preprocessing: Option<Preprocessing>,
     model: Option<Model>,
     architecture: Option<IgnoredAny>,
+    #[serde(flatten)]
+    other: OtherKeys,
 }
 
 #[derive(Default, Deserialize)]
 struct Preprocessing {
     resize: Option<[usize; 2]>,
     normalize: Option<Normalize>,
+    #[serde(flatten)]
+    other: OtherKeys,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 struct Normalize {
-    mean: Option<[f64; 3]>,
-    std: Option<[f64; 3]>,
+    mean: [f64; 3],
+    std: [f64; 3],
 }
 
 #[derive(Default, Deserialize)]
@@ -72,15 +76,7 @@ enum Size {
 impl Settings {
     pub fn read(contents: &mut Contents) -> Result<Self> {
         let (config, input) = if let Some(bytes) = contents.text("model_config.yaml")? {
-            let mut config: ModelConfig = serde_saphyr::from_reader(bytes.as_slice()).map_err(|error| {
-                Fault::Broken(format!("model_config.yaml is not valid: {}", error.without_snippet()))
-            })?;
-            let Preprocessing { resize, normalize } = config.preprocessing.take().unwrap_or_default();
-            let Normalize { mean, std } = normalize.unwrap_or_default();
-            (
-                config,
-                input(resize.unwrap_or(DEFAULT_SIZE), 1.0 / 255.0, mean.unwrap_or([0.0; 3]), std.unwrap_or([1.0; 3]))?,
-            )
+            ModelConfig::parse(&bytes)?
         } else {
             let missing = || {
                 Fault::Broken(
@@ -116,6 +112,23 @@ impl Settings {
             weights_file: weights_file.into(),
             declares_architecture: config.architecture.is_some(),
         })
+    }
+}
+
+impl ModelConfig {
+    fn parse(bytes: &[u8]) -> Result<(Self, Input)> {
+        let invalid =
+            |problem: &dyn std::fmt::Display| Fault::Broken(format!("model_config.yaml is not valid: {problem}"));
+        let config: Option<Self> =
+            serde_saphyr::from_reader(bytes).map_err(|error| invalid(error.without_snippet()))?;
+        let mut config = config.ok_or_else(|| invalid(&"it is empty; fill it in, or remove it"))?;
+        let section = ("preprocessing", config.preprocessing.is_some());
+        let Preprocessing { resize, normalize, other } = config.preprocessing.take().unwrap_or_default();
+        let keys =
+            [section, ("preprocessing.resize", resize.is_some()), ("preprocessing.normalize", normalize.is_some())];
+        config.other.check(&keys).and(other.check(&keys)).map_err(|slip| invalid(&slip))?;
+        let Normalize { mean, std } = normalize.unwrap_or(Normalize { mean: [0.0; 3], std: [1.0; 3] });
+        Ok((config, input(resize.unwrap_or(DEFAULT_SIZE), 1.0 / 255.0, mean, std)?))
     }
 }
 

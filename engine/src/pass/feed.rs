@@ -87,7 +87,7 @@ impl Feed<'_> {
     fn decode(&self, (sample, bytes): Encoded) -> Result<Decoded> {
         let start = Instant::now();
         if Digest::of(&bytes) != self.manifest.samples[sample].digest {
-            let path = &self.manifest.container_of(sample).path;
+            let path = &self.manifest.path_of(sample);
             return Err(host(
                 path,
                 "it has changed since its samples were frozen; restore it, or open a new benchmark version",

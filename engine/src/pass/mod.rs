@@ -13,6 +13,7 @@ mod sample_cache;
 
 use std::{
     collections::BTreeSet,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Mutex, OnceLock},
     thread,
     time::{Duration, Instant},
@@ -24,7 +25,7 @@ use regnal_models::{Device, Pixels};
 
 use self::feed::{Decoded, Feed, Fitted, GROUP};
 pub use self::{run::Run, sample_cache::SampleCache};
-use crate::{Manifest, Progress, Result};
+use crate::{Fault, Manifest, Progress, Result};
 
 /// An error is a failure of the whole pass, and ours.
 pub fn run(
@@ -63,13 +64,18 @@ pub fn run(
                         .filter(|chunk| !chunk.is_empty())
                 };
                 for chunk in std::iter::from_fn(next).filter(|_| is_wanted()) {
-                    fail(run_chunk(device, &feed, runs, chunk).map(progress));
+                    fail(guarded(|| run_chunk(device, &feed, runs, chunk)).map(progress));
                 }
             });
         }
         feed.run(&wanted, decoded);
     });
     failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// The threads of a pass wait for one another, so none may die: a panic becomes our fault.
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Fault::Host("the engine panicked".into())))
 }
 
 fn run_chunk(device: &dyn Device, feed: &Feed, runs: &[Run], mut chunk: Vec<Decoded>) -> Result<Progress> {

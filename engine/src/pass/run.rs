@@ -26,6 +26,9 @@ struct State {
     /// where a run ends does not depend on which thread was faster.
     settled: usize,
     wrong: u64,
+    /// The device's time for each sample, and for all so far. A cached output counts for what it took,
+    /// or a slow model could beat the limit by trying again.
+    took: Vec<Duration>,
     active: Duration,
     batch: usize,
     fault: Option<Fault>,
@@ -35,12 +38,20 @@ impl<'a> Run<'a> {
     pub fn new(task: Task<'a>, manifest: &'a Manifest, batch: usize, cache: Option<OutputCache>) -> Self {
         let outputs: Vec<_> =
             manifest.samples.iter().map(|sample| sample.is_in(task.kind).then_some(Output::Unreached)).collect();
-        let state = State { settled: 0, outputs, wrong: 0, active: Duration::ZERO, batch, fault: None };
+        let state = State {
+            settled: 0,
+            outputs,
+            wrong: 0,
+            took: vec![Duration::ZERO; manifest.samples.len()],
+            active: Duration::ZERO,
+            batch,
+            fault: None,
+        };
         let run = Self { task, manifest, cache, model: OnceLock::new(), state: Mutex::new(state) };
         run.settle(&mut run.state());
         for (index, sample) in manifest.samples.iter().enumerate() {
-            if let Some(logits) = run.cache.as_ref().and_then(|cache| cache.logits.get(&sample.digest)) {
-                run.record(&mut run.state(), index, Output::Logits(logits.clone()));
+            if let Some((logits, took)) = run.cache.as_ref().and_then(|cache| cache.outputs.get(&sample.digest)) {
+                run.record(&mut run.state(), index, Output::Logits(logits.clone()), *took);
             }
         }
         run
@@ -73,11 +84,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn load(&self, device: &dyn Device) {
-        // Lanes wait for the model, so it is set even if loading panics.
-        let load =
-            || std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| device.load(&self.task.package.blueprint)));
-        let model =
-            self.is_live().then(|| load().unwrap_or_else(|_| Err(Fault::Host("loading the model panicked".into()))));
+        let model = self.is_live().then(|| super::guarded(|| device.load(&self.task.package.blueprint)));
         self.model.get_or_init(|| model?.map_err(|fault| self.fail(fault)).ok());
     }
 
@@ -86,7 +93,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn skip(&self, sample: usize) {
-        self.record(&mut self.state(), sample, Output::Skipped);
+        self.record(&mut self.state(), sample, Output::Skipped, Duration::ZERO);
     }
 
     pub fn infer<'p>(&self, samples: impl Iterator<Item = (usize, &'p Pixels)>) {
@@ -119,16 +126,25 @@ impl<'a> Run<'a> {
         require!(logits.iter().all(|logit| logit.is_finite()), "it gave a logit that is not finite (NaN or infinity)");
         let mut state = self.state();
         for (sample, logits) in samples.iter().zip(logits.chunks_exact(logits.len() / samples.len())) {
-            self.record(&mut state, *sample, Output::Logits(logits.into()));
+            self.record(
+                &mut state,
+                *sample,
+                Output::Logits(fold_tail(logits, self.manifest.classes.len())),
+                took / samples.len() as u32,
+            );
         }
-        state.active += took;
-        if self.task.time_limit.is_some_and(|limit| state.active > limit) { Err(Fault::OutOfTime) } else { Ok(()) }
+        Ok(())
     }
 
     /// The first output for a sample stands.
-    fn record(&self, state: &mut State, sample: usize, output: Output) {
+    fn record(&self, state: &mut State, sample: usize, output: Output, took: Duration) {
         if state.outputs[sample] == Some(Output::Unreached) {
             state.outputs[sample] = Some(output);
+            state.took[sample] = took;
+            state.active += took;
+            if self.task.time_limit.is_some_and(|limit| state.active > limit) {
+                state.fault.get_or_insert(Fault::OutOfTime);
+            }
             self.settle(state);
         }
     }
@@ -148,15 +164,15 @@ impl<'a> Run<'a> {
     /// Whatever was computed is cached, even when the pass failed, so that a retry goes on from there.
     pub fn finish(self, pass: &Result<()>) -> Result<Vec<Output>> {
         let is_unfinished = self.is_live();
-        let State { mut outputs, settled, fault, .. } = self.state.into_inner().expect("a panic ends the pass");
+        let State { mut outputs, settled, took, fault, .. } = self.state.into_inner().expect("a panic ends the pass");
         if let Some(mut cache) = self.cache {
-            let known = cache.logits.len();
-            for (sample, output) in self.manifest.samples.iter().zip(&outputs) {
+            let known = cache.outputs.len();
+            for ((sample, output), took) in self.manifest.samples.iter().zip(&outputs).zip(took) {
                 if let Some(Output::Logits(logits)) = output {
-                    cache.logits.entry(sample.digest).or_insert_with(|| logits.clone());
+                    cache.outputs.entry(sample.digest).or_insert_with(|| (logits.clone(), took));
                 }
             }
-            if cache.logits.len() > known {
+            if cache.outputs.len() > known {
                 cache.save();
             }
         }
@@ -167,4 +183,16 @@ impl<'a> Run<'a> {
             _ => Ok(outputs.into_iter().flatten().collect()),
         }
     }
+}
+
+/// Past a lane's classes, a score sees only the sum of the probabilities, so one logit stands for
+/// them all. That bounds what a miner's head can make us store. Loose files have no classes.
+fn fold_tail(logits: &[f32], classes: usize) -> Vec<f32> {
+    if classes == 0 || logits.len() <= classes + 1 {
+        return logits.into();
+    }
+    let (head, tail) = logits.split_at(classes);
+    let largest = f64::from(tail.iter().copied().fold(f32::MIN, f32::max));
+    let sum: f64 = tail.iter().map(|logit| (f64::from(*logit) - largest).exp()).sum();
+    [head, &[(largest + sum.ln()) as f32]].concat()
 }

@@ -4,6 +4,7 @@ use std::{
     error::Error,
     fs::File,
     io::{BufReader, Read},
+    os::unix::fs::FileExt,
     path::PathBuf,
 };
 
@@ -58,14 +59,8 @@ impl Format {
         })
     }
 
-    /// Where a dataset states no form, the lowest rank wins: an image beside archives is a preview.
-    pub fn rank(&self) -> u8 {
-        match self {
-            Self::Parquet { .. } => 0,
-            Self::Zip => 1,
-            Self::Tar { .. } => 2,
-            Self::Media => 3,
-        }
+    pub fn is_like(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other)
     }
 }
 
@@ -108,8 +103,7 @@ impl Container {
     }
 
     /// Gives the bytes of each item in turn, while `visit` returns true. `items` ascend.
-    fn read(&self, items: &[u64], visit: &mut dyn FnMut(Vec<u8>) -> bool) -> Fallible<()> {
-        let file = File::open(&self.path)?;
+    fn read(&self, file: File, items: &[u64], visit: &mut dyn FnMut(Vec<u8>) -> bool) -> Fallible<()> {
         match &self.format {
             Format::Media => _ = visit(read_item(&file, file.metadata()?.len())?),
             Format::Parquet { columns } => parquet::read(file, columns, items, visit)?,
@@ -157,6 +151,14 @@ fn walk_tar(
     if gzipped {
         walk(tar::Archive::new(MultiGzDecoder::new(BufReader::new(file))).entries()?, visit)
     } else {
+        // Seeking past the end looks like the end, so a cut is found by its lack of the closing zeros.
+        let (length, mut closing) = (file.metadata()?.len(), [1; 1024]);
+        if !length.is_multiple_of(512)
+            || file.read_exact_at(&mut closing, length.saturating_sub(1024)).is_err()
+            || closing != [0; 1024]
+        {
+            return Err("it is cut short, or is not a tar; fetch it again".into());
+        }
         walk(tar::Archive::new(file).entries_with_seek()?, visit)
     }
 }
@@ -171,7 +173,11 @@ impl Manifest {
         samples.chunk_by(|a, b| self.samples[*a].container == self.samples[*b].container).flat_map(divide).collect()
     }
 
-    pub(crate) fn container_of(&self, sample: usize) -> &Container {
+    pub(crate) fn path_of(&self, sample: usize) -> PathBuf {
+        self.root.join(&self.container_of(sample).path)
+    }
+
+    fn container_of(&self, sample: usize) -> &Container {
         &self.containers[self.samples[sample].container]
     }
 
@@ -184,9 +190,13 @@ impl Manifest {
             wanted = samples.next().is_some_and(|sample| visit(*sample, bytes));
             wanted
         };
-        container.read(&items, &mut give).map_err(|error| host(&container.path, error))?;
+        let path = self.path_of(span[0]);
+        File::open(&path)
+            .map_err(Into::into)
+            .and_then(|file| container.read(file, &items, &mut give))
+            .map_err(|error| host(&path, error))?;
         if wanted && samples.len() > 0 {
-            return Err(host(&container.path, "it has fewer items than when it was listed; restore it"));
+            return Err(host(&path, "it has fewer items than when it was listed; restore it"));
         }
         Ok(())
     }

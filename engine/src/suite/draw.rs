@@ -71,7 +71,8 @@ impl Suite {
                 .map_err(|fault: Fault| host(&self.path, format_args!("dataset {:?}: {fault}", dataset.name)))
         };
 
-        let mut manifest = Manifest { seed, classes: draw.full.classes.clone(), ..Manifest::default() };
+        let mut manifest =
+            Manifest { seed, classes: draw.full.classes.clone(), ..Manifest::default() }.beside(&self.path);
         for (dataset, (drawn, [full, exam], files)) in
             datasets.par_iter().map(named).collect::<Result<Vec<_>>>()?.into_iter().enumerate()
         {
@@ -81,13 +82,21 @@ impl Suite {
             let mut last = None;
             for ((file, item), sample) in chosen {
                 if last.replace(file) != Some(file) {
-                    manifest.containers.push(files[file].container.clone());
+                    let Container { path, format } = files[file].container.clone();
+                    manifest
+                        .containers
+                        .push(Container { path: path.strip_prefix(&manifest.root).unwrap_or(&path).into(), format });
                 }
                 manifest.samples.push(Sample { dataset, container: manifest.containers.len() - 1, item, ..sample });
             }
             manifest.datasets.push(drawn);
         }
         manifest.hash_samples()?;
+        // A row without an image is no sample, and so no skip either.
+        let (empty, containers) = (Digest::of([]), &manifest.containers);
+        manifest.samples.retain(|sample| {
+            sample.digest != empty || !matches!(containers[sample.container].format, Format::Parquet { .. })
+        });
         Ok(manifest)
     }
 
@@ -114,7 +123,7 @@ impl Suite {
         };
         let listed = files.into_par_iter().map(open).collect::<Result<Vec<_>>>()?;
         if listed.iter().all(|file| file.items.is_empty()) {
-            return Err(Fault::Host("it has no images; check its `path`, `source_format` and filters".into()));
+            return Err(Fault::Host("it has no images, loose or in parquet, zip, tar or tar.gz; check its `path`, `source_format` and filters".into()));
         }
         Ok(listed)
     }
@@ -124,7 +133,7 @@ impl Suite {
         let source = dataset.source.as_deref().unwrap_or("huggingface");
         if !source.trim().eq_ignore_ascii_case("local") {
             return Err(Fault::Host(format!(
-                "its source is {source}, which this release cannot read; download it and set `source: local`"
+                "this release reads no {source} datasets; for files on this machine, set `source: local`"
             )));
         }
         let root = self.path.with_file_name("").join(&dataset.path);
@@ -151,17 +160,25 @@ impl Suite {
         }
 
         let form = match dataset.source_format.as_deref().map(|stated| stated.trim().trim_start_matches('.')) {
-            None | Some("") => files.iter().map(|(.., format)| format.rank()).min(),
+            None | Some("") => match files.iter().find(|(.., format)| !format.is_like(&files[0].2)) {
+                Some((other, ..)) => {
+                    return Err(Fault::Host(format!(
+                        "it has both {:?} and {other:?}; choose a form with `source_format`",
+                        files[0].0
+                    )));
+                }
+                None => return Ok(files),
+            },
             Some(stated) => {
                 let unknown = || {
                     Fault::Host(format!(
                         "`source_format` is {stated:?}; use parquet, zip, tar, tar.gz, tgz or an image extension"
                     ))
                 };
-                Some(Format::of(&format!(".{stated}")).ok_or_else(unknown)?.rank())
+                Format::of(&format!(".{stated}")).ok_or_else(unknown)?
             }
         };
-        files.retain(|(.., format)| Some(format.rank()) == form);
+        files.retain(|(.., format)| format.is_like(&form));
         Ok(files)
     }
 }

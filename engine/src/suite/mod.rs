@@ -20,7 +20,7 @@ pub(crate) use self::{
     container::{Container, Format, Span},
     draw::is_clutter,
 };
-use crate::{Result, host};
+use crate::{Result, host, other_keys::OtherKeys};
 
 pub struct Suite {
     path: PathBuf,
@@ -38,7 +38,7 @@ struct File {
     audio: Option<Vec<Dataset>>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 struct Dataset {
     name: String,
     path: PathBuf,
@@ -55,6 +55,8 @@ struct Dataset {
     data_columns: Option<Vec<String>>,
     filter_column: Option<String>,
     filter_value: Option<serde_json::Value>,
+    #[serde(flatten)]
+    other: OtherKeys,
 }
 
 fn word<'de, D: Deserializer<'de>, T: std::str::FromStr<Err = String>>(deserializer: D) -> Result<T, D::Error> {
@@ -74,8 +76,22 @@ impl Suite {
         if let Some(twin) = datasets.iter().find(|dataset| !names.insert((dataset.modality, &dataset.name))) {
             return Err(host(path, format_args!("two datasets are called {:?}; rename one", twin.name)));
         }
-        // Absolute, so that a frozen version can be read from any working directory.
-        let path = std::path::absolute(path).map_err(|error| host(path, error))?;
-        Ok(Self { path, digest: Digest::of(bytes), datasets })
+        for dataset in &datasets {
+            let known = [
+                ("source", dataset.source.is_some()),
+                ("source_format", dataset.source_format.is_some()),
+                ("archives_per_dataset", dataset.archives_per_dataset.is_some()),
+                ("media_per_archive", dataset.media_per_archive.is_some()),
+                ("include_paths", dataset.include_paths.is_some()),
+                ("exclude_paths", dataset.exclude_paths.is_some()),
+                ("data_columns", dataset.data_columns.is_some()),
+                ("filter_column", dataset.filter_column.is_some()),
+            ];
+            dataset
+                .other
+                .check(&known)
+                .map_err(|slip| host(path, format_args!("dataset {:?}: {slip}", dataset.name)))?;
+        }
+        Ok(Self { path: path.into(), digest: Digest::of(bytes), datasets })
     }
 }

@@ -47,7 +47,11 @@ fn media_columns(schema: &SchemaDescriptor, dataset: &Dataset) -> Fallible<Vec<u
     };
     let missing = |wanted: &str| {
         let names: Vec<_> = candidates.iter().map(|(_, name)| name).collect();
-        format!("no column of bytes is called {wanted:?}; set `data_columns` to one of {names:?}").into()
+        let remedy = match names.is_empty() {
+            true => "a cell must be bytes or a struct with `bytes`, not text or a list".into(),
+            false => format!("set `data_columns` to one of {names:?}"),
+        };
+        format!("no column of bytes is called {wanted:?}; {remedy}").into()
     };
     let modality = dataset.modality.as_str();
     match dataset.data_columns.as_deref() {
@@ -80,7 +84,7 @@ fn matching_rows(reader: &Reader, column: &str, value: &serde_json::Value) -> Fa
     Ok(rows)
 }
 
-/// A null cell is read as empty, and so is skipped as undecodable.
+/// A null cell is read as empty.
 pub fn read(file: File, columns: &[usize], mut items: &[u64], visit: &mut dyn FnMut(Vec<u8>) -> bool) -> Fallible<()> {
     let reader = Reader::new(file)?;
     let (width, mut first_row) = (columns.len() as u64, 0);

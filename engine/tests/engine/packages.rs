@@ -94,6 +94,13 @@ fn a_broken_package_is_the_miners_fault_and_says_why() {
         (Files::new().replacing(settings, "0.229", "0"), "not finite"),
         (Files::new().with(settings, "name: [unclosed"), "model_config.yaml is not valid"),
         (Files::new().without(settings), "neither model_config.yaml nor preprocessor_config.json"),
+        (Files::new().with(settings, ""), "it is empty"),
+        (Files::new().replacing(settings, "normalize", "normalise"), "write `preprocessing.normalize`"),
+        (Files::new().replacing(settings, "  resize", "  size"), "write `preprocessing.resize`"),
+        (Files::new().replacing(settings, "preprocessing", "preprocesing"), "write `preprocessing`"),
+        (Files::new().replacing(settings, "  normalize", "normalize"), "write `preprocessing.normalize`"),
+        (Files::new().replacing(settings, "std", "sd"), "std"),
+        (Files::new().with(weights, "version https://git-lfs.github.com/spec/v1"), "git lfs pull"),
         (Files::new().without(config), "no config.json"),
     ];
     for (files, reason) in cases {

@@ -21,16 +21,19 @@ use crate::common::{fixture, freeze, open, png, write};
 
 const SAMPLES: usize = 400;
 
+/// From the size of a batch and the number of models loaded, a fault or a logit to spoil the batch with.
+type Misbehaviour = fn(usize, usize) -> Result<Option<f32>>;
+
 #[derive(Default)]
 struct Spy {
     decoded: AtomicUsize,
     inferred: AtomicUsize,
     loaded: AtomicUsize,
-    /// Of a batch's size and the number of models loaded. Each batch takes a second.
-    misbehave: Option<fn(usize, usize) -> Result<Option<f32>>>,
+    misbehave: Option<Misbehaviour>,
 }
 
 struct Spied(Arc<Spy>);
+/// Each batch takes a second.
 struct SpiedModel(Arc<Spy>, Box<dyn Model>);
 
 impl Device for Spied {
@@ -87,7 +90,7 @@ struct Rig {
 }
 
 impl Rig {
-    fn new(misbehave: Option<fn(usize, usize) -> Result<Option<f32>>>) -> Self {
+    fn new(misbehave: Option<Misbehaviour>) -> Self {
         let (dir, spy) = (tempdir().unwrap(), Arc::new(Spy { misbehave, ..Spy::default() }));
         (0..SAMPLES).for_each(|number| write(dir.path().join(format!("set/{number}.png")), png(number)));
         let hardware = Hardware { kind: DeviceKind::Cpu, name: "spy".into(), memory_gib: 0 };
@@ -201,6 +204,38 @@ fn one_model_running_out_of_time_leaves_the_others_alone() {
     let results =
         rig.run(&[49, 50].map(|seconds| Task { time_limit: Some(Duration::from_secs(seconds)), ..rig.task() }));
     assert_eq!(results.into_iter().map(Result::err).collect::<Vec<_>>(), [Some(Fault::OutOfTime), None]);
+}
+
+#[test]
+fn cached_outputs_count_towards_the_time_limit() {
+    let rig = Rig::new(None);
+    let slow = Task { file_hash: Some(Digest::default()), time_limit: Some(Duration::from_secs(30)), ..rig.task() };
+    for _ in 0..3 {
+        assert_eq!(rig.run(&[slow]), [Err(Fault::OutOfTime)]);
+    }
+}
+
+#[test]
+fn a_panic_in_a_kernel_is_our_fault_and_ends_the_pass() {
+    let rig = Rig::new(Some(|_, _| panic!("a bug")));
+    assert!(matches!(rig.run(&[rig.task()])[0], Err(Fault::Host(_))));
+}
+
+#[test]
+fn a_wide_head_is_stored_narrow_with_the_same_probabilities() {
+    let mut rig = Rig::new(None);
+    rig.package = open(&fixture("resnet-wide")).unwrap();
+    let file = Manifest::of_files(&[rig.dir.path().join("set/0.png")]).unwrap();
+    let place = rig.manifest.samples.iter().position(|sample| sample.digest == file.samples[0].digest).unwrap();
+    let [whole, narrow] = [(&file, 0), (&rig.manifest, place)].map(|(manifest, place)| {
+        let Output::Logits(logits) = rig.engine.run(manifest, &[rig.task()], &|_| {}).remove(0).unwrap().remove(place)
+        else {
+            panic!()
+        };
+        (logits.len(), metrics::probabilities(&metrics::widen(&logits), 3))
+    });
+    assert_eq!((whole.0, narrow.0), (40, 4));
+    assert!(whole.1.iter().zip(narrow.1).all(|(a, b)| (a - b).abs() < 1e-7));
 }
 
 #[test]

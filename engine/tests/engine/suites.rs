@@ -92,7 +92,6 @@ fn every_form_of_dataset_gives_the_same_samples() {
     let dir = tempdir().unwrap();
     members(0..600).for_each(|(name, bytes)| write(dir.path().join("loose").join(name), bytes));
     write(dir.path().join("zip/a.zip"), zip(0..600));
-    write(dir.path().join("zip/preview.png"), png(999));
     write(dir.path().join("tar/a.tar"), tar(0..600));
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     gzip.write_all(&tar(0..600)).unwrap();
@@ -143,7 +142,13 @@ fn quotas_holdouts_and_the_seed_shape_the_draw() {
 fn a_bad_dataset_is_named_with_its_remedy() {
     let dir = tempdir().unwrap();
     parquet(&dir.path().join("set/a.parquet"), 3);
+    write(dir.path().join("mixed/a.zip"), zip(0..2));
+    write(dir.path().join("mixed/b.png"), png(9));
+    write(dir.path().join("cut/a.tar"), &tar(0..9)[..8 * 1024]);
     for (dataset, reason) in [
+        (("mixed", ""), "choose a form with `source_format`"),
+        (("cut", ""), "cut short"),
+        (("set", "media_per_archiv: 3"), "write `media_per_archive`"),
         (("absent", ""), "relative to the suite file"),
         (("set", "source_format: zip"), "it has no images"),
         (("set", "source_format: rar"), "use parquet"),

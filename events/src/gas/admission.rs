@@ -17,15 +17,19 @@ impl Gas {
         let refusal = match &entry.stage {
             Stage::Orphaned => Refusal::Deregistered,
             Stage::Committed if self.used.contains(&submission.hotkey) => Refusal::HotkeyUsed,
+            Stage::Committed
+                if self.entries.of_hotkey(submission.hotkey).nth(self.rules.limits.queue) == Some(*submission) =>
+            {
+                Refusal::QueueFull
+            }
             _ if self.is_superseded(submission, entry) => Refusal::Superseded,
             Stage::Fetched(Fetched::Missing(reason)) => Refusal::Missing(reason.clone()),
             Stage::Fetched(Fetched::Found { file_hash, inspection }) => {
-                let owner = self.owners.get(file_hash).filter(|owner| owner.hotkey != submission.hotkey);
+                let owner = self.owner(submission, file_hash).filter(|owner| owner.hotkey != submission.hotkey);
                 match (owner, inspection) {
                     _ if !entry.commitment.binds(file_hash, &submission.hotkey) => Refusal::HashMismatch,
                     (_, Inspection::Broken(reason)) => Refusal::Broken(reason.clone()),
                     (Some(owner), _) => Refusal::Copy { of: *owner },
-                    _ if self.may_be_claimed_earlier(submission, file_hash) => return None,
                     (None, Inspection::Unsupported(_)) => return Some(Verdict::Deferred(*submission)),
                     (None, Inspection::Sound { .. }) => return Some(Verdict::Admitted(*submission)),
                 }
@@ -35,24 +39,31 @@ impl Gas {
         Some(Verdict::Refused { submission: *submission, refusal })
     }
 
-    /// A newer commitment replaces one that is only waiting. This bounds a hotkey to two entries,
-    /// and lets it move on from one that we are stuck on.
+    /// A hotkey can move on from a submission that we are stuck on, by committing again.
     fn is_superseded(&self, submission: &Submission, entry: &Entry) -> bool {
-        let is_waiting = match entry.stage {
-            Stage::Committed => entry.aside || !self.awaits_fetch(submission),
-            Stage::Fetched(_) | Stage::Deferred | Stage::Examining => entry.aside,
-            _ => false,
-        };
-        is_waiting && self.entries.of_hotkey(submission.hotkey).next_back() != Some(*submission)
+        entry.aside
+            && matches!(entry.stage, Stage::Committed | Stage::Deferred | Stage::Examining)
+            && self.entries.of_hotkey(submission.hotkey).next_back() != Some(*submission)
     }
 
-    /// A commitment shows whether it binds a package before that package has arrived, so ownership
-    /// does not depend on which download ends first.
-    fn may_be_claimed_earlier(&self, submission: &Submission, file_hash: &Digest) -> bool {
-        self.entries.before(submission).any(|(earlier, entry)| {
-            matches!(entry.stage, Stage::Committed | Stage::Fetched(_))
-                && entry.commitment.binds(file_hash, &earlier.hotkey)
-        })
+    /// A commitment shows whether it binds a package without that package having arrived, so
+    /// ownership does not depend on which download ends first, or on whether one ever does.
+    fn owner(&self, submission: &Submission, file_hash: &Digest) -> Option<&Submission> {
+        let waiting = self.entries.before(submission).filter(|(_, entry)| entry.package.is_none());
+        let claims =
+            waiting.map(|(earlier, entry)| (earlier, &entry.commitment)).chain(self.claims.range(..submission));
+        let binding = claims.filter(|(earlier, commitment)| commitment.binds(file_hash, &earlier.hotkey));
+        binding.map(|(earlier, _)| earlier).chain(self.owners.get(file_hash)).min()
+    }
+
+    pub(super) fn refuse(&mut self, submission: &Submission) {
+        if let Some(entry) = self.entries.get(submission).filter(|entry| entry.package.is_none()) {
+            self.claims.insert(*submission, entry.commitment.clone());
+        }
+        while self.claims.len() > self.rules.limits.claims {
+            self.claims.pop_first();
+        }
+        self.entries.close(submission);
     }
 
     pub(super) fn admit(&mut self, chain: &Chain, submission: &Submission) {

@@ -69,7 +69,7 @@ impl Gas {
     }
 
     pub(super) fn defence_deadline(&self, throne: &Throne) -> Option<Working> {
-        throne.defence.as_ref().map(|defence| defence.opened + self.rules.crown.defence_blocks)
+        Some(throne.defence.as_ref()?.opened? + self.rules.crown.defence_blocks)
     }
 
     /// The earlier commitment wins a tie.

@@ -75,7 +75,7 @@ impl Entries {
         self.in_order.iter()
     }
 
-    pub fn before(&self, submission: &Submission) -> impl Iterator<Item = (&Submission, &Entry)> {
+    pub fn before(&self, submission: &Submission) -> impl Iterator<Item = (&Submission, &Entry)> + use<'_> {
         self.in_order.range(..submission)
     }
 

@@ -16,7 +16,7 @@ pub struct Submission {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fact {
-    /// The operator called for a new benchmark version, from the suite file with this hash.
+    /// The operator called for a new benchmark version, from the suite file with this salted hash.
     Announced {
         lane: Lane,
         suite: Digest,
@@ -161,7 +161,8 @@ pub enum Refusal {
     },
     Broken(String),
     HotkeyUsed,
-    /// It was still waiting when the hotkey committed again.
+    QueueFull,
+    /// We were stuck on it when the hotkey committed again.
     Superseded,
     Deregistered,
 }

@@ -26,6 +26,7 @@ pub struct Freeze {
 pub struct Run {
     pub id: RunId,
     pub file_hash: Digest,
+    pub suite: Digest,
     pub window: Window,
     pub seconds: u64,
     /// An exam may end once it has more wrong answers than this.
@@ -66,7 +67,7 @@ impl Gas {
         Some(Owed::new(
             id.to_string(),
             since.max(throne.frozen_at),
-            Job::Run(Run { id, file_hash, window, seconds, tolerated }),
+            Job::Run(Run { id, file_hash, suite: throne.suite, window, seconds, tolerated }),
         ))
     }
 }

@@ -40,7 +40,7 @@ use self::{
 use crate::{
     Digest, Hotkey, Names, Reign, Rulebook, Schedule, Unfit, Working,
     chain::{Chain, Change},
-    jobs::Owed,
+    jobs::{JobKey, Owed},
     rulebook::require,
     weights::Payout,
 };
@@ -54,6 +54,8 @@ pub struct Gas {
     used: BTreeSet<Hotkey>,
     /// Each package's earliest commitment.
     owners: BTreeMap<Digest, Submission>,
+    /// The latest commitments that were refused before their package was seen. They still own it.
+    claims: BTreeMap<Submission, Commitment>,
     thrones: BTreeMap<Lane, Throne>,
 }
 
@@ -83,6 +85,7 @@ impl Rulebook for Gas {
             entries: Entries::default(),
             used: BTreeSet::new(),
             owners: BTreeMap::new(),
+            claims: BTreeMap::new(),
             thrones: BTreeMap::new(),
         }
     }
@@ -121,6 +124,10 @@ impl Rulebook for Gas {
         for submission in deferred.map(|(submission, _)| *submission).collect::<Vec<_>>() {
             self.entries.advance(chain, &submission, Stage::Committed);
         }
+    }
+
+    fn excuse(&mut self, job: &JobKey) {
+        self.thrones.values_mut().for_each(|throne| throne.excuse(job));
     }
 
     fn check(&self, fact: &Fact) -> Result<(), Unfit> {
@@ -173,8 +180,8 @@ impl Rulebook for Gas {
             }
             Verdict::SetAside(submission) => self.entries.set_aside(submission),
             Verdict::Held(submission) => self.entries.hold(submission),
-            Verdict::Refused { submission, .. }
-            | Verdict::ExamFailed { submission, .. }
+            Verdict::Refused { submission, .. } => self.refuse(submission),
+            Verdict::ExamFailed { submission, .. }
             | Verdict::RunFailed { submission, .. }
             | Verdict::FellShort { submission, .. } => _ = self.entries.close(submission),
             &Verdict::Crowned { submission, lane, score, .. } => {
@@ -238,6 +245,19 @@ impl Rulebook for Gas {
             );
         }
         Ok(())
+    }
+
+    /// A failed exam is free, so its packages could otherwise fill the disk.
+    fn discards(&self, verdict: &Verdict) -> Option<Digest> {
+        let (Verdict::ExamFailed { submission, .. } | Verdict::RunFailed { submission, kind: RunKind::Exam, .. }) =
+            verdict
+        else {
+            return None;
+        };
+        let package = self.entries.get(submission)?.package.as_ref()?;
+        let has_reigned =
+            self.thrones.get(&package.lane)?.reigns.iter().any(|reign| reign.file_hash == package.file_hash);
+        (!has_reigned).then_some(package.file_hash)
     }
 
     fn tell(&self, verdict: &Verdict, names: Names) -> String {

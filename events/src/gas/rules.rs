@@ -103,6 +103,8 @@ pub struct Limits {
     pub package_mib: u64,
     pub input_side: usize,
     pub skipped_share: f64,
+    pub queue: usize,
+    pub claims: usize,
 }
 
 /// What the rules say about drawing one lane's samples.

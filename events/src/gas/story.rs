@@ -102,6 +102,7 @@ fn reason(refusal: &Refusal, names: Names) -> String {
             format!("it is a copy of the package that {} committed at block {}", names(&of.hotkey), of.block)
         }
         Refusal::HotkeyUsed => "the hotkey has had its one counted submission".into(),
+        Refusal::QueueFull => "the hotkey has too many submissions waiting; commit again later".into(),
         Refusal::Superseded => "the hotkey has made a newer commitment".into(),
         Refusal::Deregistered => "the hotkey is deregistered".into(),
     }

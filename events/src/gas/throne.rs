@@ -8,13 +8,15 @@ use super::{
     metrics::Score,
     payout::distinct,
 };
-use crate::{Block, DeviceKind, Digest, Hotkey, Reign, Working, chain::Chain};
+use crate::{Block, DeviceKind, Digest, Hotkey, Reign, Working, chain::Chain, jobs::JobKey};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Throne {
     /// The next version, until it is frozen.
     pub announced: Option<Announcement>,
     pub window: Option<Window>,
+    /// What the window was drawn from, and when.
+    pub suite: Digest,
     pub frozen_at: Block,
     /// The formula as it stood when the window was frozen. A change of rules waits for the next
     /// version, so that a margin never compares scores made in two ways.
@@ -44,7 +46,8 @@ pub(super) struct King {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Defence {
     pub version: u32,
-    pub opened: Working,
+    /// `None` once we have failed to run it. The king then has as long as we take.
+    pub opened: Option<Working>,
     pub result: Option<RunResult>,
 }
 
@@ -59,7 +62,7 @@ impl Throne {
     }
 
     pub fn freeze(&mut self, chain: &Chain, window: &Window, rules: &Rules) {
-        self.announced = None;
+        self.suite = self.announced.take().map(|announced| announced.suite).unwrap_or_default();
         self.window = Some(window.clone());
         self.frozen_at = chain.block();
         self.formula = Some((rules.score.clone(), rules.lane(window.lane).scoring));
@@ -105,7 +108,15 @@ impl Throne {
     }
 
     pub fn open_defence(&mut self, version: u32, now: Working) {
-        self.defence = Some(Defence { version, opened: now, result: None });
+        self.defence = Some(Defence { version, opened: Some(now), result: None });
+    }
+
+    pub fn excuse(&mut self, job: &JobKey) {
+        if let (Some(run), Some(defence)) = (self.defence_run(), &mut self.defence)
+            && run.to_string() == job.0
+        {
+            defence.opened = None;
+        }
     }
 
     pub fn defend(&mut self, score: f64) {

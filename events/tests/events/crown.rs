@@ -114,6 +114,14 @@ fn a_defence_lapses_after_48_working_hours_and_the_vacant_lane_burns() {
 }
 
 #[test]
+fn a_defence_that_we_fail_to_run_does_not_lapse() {
+    let mut subnet = defending();
+    subnet.observe(Observation::JobFailed { key: subnet.state.owed().remove(0).key, reason: "the GPU is dead".into() });
+    assert_verdicts!(subnet.wait(100_000), []);
+    assert_verdicts!(subnet.score("king", 0.7), [Defended { .. }]);
+}
+
+#[test]
 fn another_version_restarts_the_defence_and_drops_held_results() {
     let mut subnet = defending();
     subnet.enter("a", 0.99);

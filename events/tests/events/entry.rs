@@ -45,8 +45,19 @@ fn the_earliest_commitment_owns_a_package_whichever_arrives_first() {
     let mut subnet = Subnet::new();
     subnet.commit("maker", "m");
     subnet.commit("copier", "m");
-    assert_verdicts!(subnet.fetch("copier"), []);
-    assert_verdicts!(subnet.fetch("maker"), [Admitted(first), Refused { refusal: Refusal::Copy { of }, .. }] if first == of);
+    assert_verdicts!(subnet.fetch("copier"), [Refused { refusal: Refusal::Copy { of }, .. }] if of.hotkey == hotkey("maker"));
+    assert_verdicts!(subnet.fetch("maker"), [Admitted(_)]);
+}
+
+#[test]
+fn a_commitment_that_is_refused_unseen_still_owns_its_package() {
+    let mut subnet = Subnet::new();
+    subnet.enter("maker", 0.5);
+    subnet.commit("maker", "m");
+    subnet.commit("copier", "m");
+    assert_verdicts!(subnet.fetch("copier"), [Refused { refusal: Refusal::Copy { .. }, .. }]);
+    subnet.deregister("maker");
+    subnet.qualify("maker", "m");
 }
 
 #[test]
@@ -84,15 +95,18 @@ fn only_a_passed_exam_uses_up_a_hotkey_and_only_until_it_registers_again() {
 }
 
 #[test]
-fn a_hotkey_has_one_submission_under_way_and_its_newest_waiting() {
+fn a_hotkeys_submissions_go_one_at_a_time_in_order_and_up_to_a_bound() {
     let mut subnet = Subnet::new();
-    subnet.commit("a", "first");
+    for index in 0..8 {
+        assert_verdicts!(subnet.commit("a", &format!("m{index}")), []);
+    }
+    assert_verdicts!(subnet.commit("a", "m8"), [Refused { refusal: Refusal::QueueFull, .. }]);
     subnet.fetch("a");
-    assert_verdicts!(subnet.commit("a", "second"), []);
-    assert_verdicts!(subnet.commit("a", "third"), [Refused { refusal: Refusal::Superseded, .. }]);
     assert_eq!(subnet.fetch_job("a"), None);
     subnet.run("a", answered(99));
-    assert_eq!(subnet.fetch_job("a").unwrap().commitment.key, "third");
+    assert_eq!(subnet.fetch_job("a").unwrap().commitment.key, "m1");
+    subnet.fetch("a");
+    assert_verdicts!(subnet.run("a", answered(0)), [Confirmed { .. }, rest @ ..] if rest.len() == 6);
 }
 
 #[test]

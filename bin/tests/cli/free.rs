@@ -1,0 +1,64 @@
+//! The node as a live chain drives it: blocks come whether or not its work is done.
+
+use std::{fs::File, sync::Arc};
+
+use regnal_actors::{
+    Competition, FolderHost, Node, Pacing, Secret, Settings, Surroundings, Timings,
+    chain::{Embedded, dev_hotkey},
+};
+use regnal_engine::{DeviceId, package::pack};
+use regnal_events::{Observation, Rulebook, gas::Gas};
+use regnal_storage::{DataDir, Log};
+
+use crate::common::Desk;
+
+#[test]
+fn two_workers_racing_the_chain_and_a_new_version_reach_the_right_king() {
+    let (desk, secret) = (Desk::furnished(), Secret([7; 32]));
+    let suites = ["week-1.yaml", "week-2.yaml"]
+        .map(|name| (Gas::announcement(&secret, &desk.path(name)).unwrap(), desk.path(name)));
+    let data = DataDir::new(desk.path("data"));
+    let opened = Log::open::<Gas>(&data).unwrap();
+    let surroundings = Arc::new(Surroundings {
+        data,
+        secret,
+        host: Box::new(FolderHost(desk.path(""))),
+        suites: suites.iter().map(|((digest, _), path)| (*digest, path.clone())).collect(),
+        names: Default::default(),
+        timings: Timings::default(),
+        notify: Arc::new(drop),
+    });
+    let settings = Settings {
+        surroundings,
+        pacing: Pacing::Free,
+        devices: vec![DeviceId::Cpu; 2],
+        program: env!("CARGO_BIN_EXE_regnal").into(),
+    };
+    let rules = "gas".parse::<regnal_config::Preset>().unwrap().rules::<Gas>([]).unwrap();
+
+    let state = actix::System::new().block_on(async {
+        let chain = Embedded::open(desk.path("weights")).unwrap();
+        chain.seal();
+        let node = Node::start(opened, rules, chain.clone(), settings).await.unwrap();
+        let mut versions = suites.into_iter().map(|((_, fact), _)| Observation::Ordered(fact));
+        for (index, model) in ["resnet", "hasty-vit", "convnext-a", "convnext-b"].into_iter().enumerate() {
+            let (hotkey, key) = (dev_hotkey(model), format!("{model}.zip"));
+            let file_hash = pack(&desk.path("models").join(model), File::create(desk.path(&key)).unwrap()).unwrap();
+            chain.register(hotkey);
+            chain.commit(hotkey, Gas::commitment(key, &file_hash, &hotkey));
+            chain.seal();
+            node.catch_up().await.unwrap();
+            if index % 3 == 0 {
+                node.observe(versions.next().unwrap()).await.unwrap();
+            }
+        }
+        while !node.settle().await.unwrap() {
+            assert!(chain.building().0 < 1000, "the node never became idle");
+            chain.seal();
+            node.catch_up().await.unwrap();
+        }
+        node.stop().await.unwrap()
+    });
+    assert_eq!(state.rulebook().reigns().into_iter().map(|reign| reign.model).collect::<Vec<_>>(), ["resnet"]);
+    desk.run("audit data").exits(0);
+}
