@@ -1,4 +1,4 @@
-"""The benchmarks and checks for a GPU. Together they take about eight minutes on an H100."""
+"""The benchmarks and checks for a GPU."""
 
 import tempfile
 import time

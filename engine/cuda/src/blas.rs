@@ -19,10 +19,12 @@ use cudarc::{
 };
 use regnal_models::{Precision, Result};
 
-use crate::{fault::OrFault, memory::Buffer};
+use crate::{elements, fault::OrFault, memory::Buffer};
 
 /// What NVIDIA advises for Hopper.
 const WORKSPACE_BYTES: usize = 32 << 20;
+/// Some of the library's kernels have a grid too small for many more.
+const MAX_ROWS: usize = 1 << 20;
 /// cublasOperation_t, which the bindings of cuBLASLt lack.
 const TRANSPOSE: u32 = 1;
 
@@ -72,6 +74,22 @@ impl Blas {
     /// # Safety
     /// The operands must have the sizes that the shape implies.
     pub unsafe fn multiply(&mut self, shape: Shape, operands: Operands) -> Result<()> {
+        for first in (0..shape.rows).step_by(MAX_ROWS) {
+            let skip =
+                |address: u64, pitch: usize| address + (first * pitch * elements::size_of(shape.precision)) as u64;
+            let part = Operands {
+                x: skip(operands.x, shape.depth),
+                residual: operands.residual.map(|residual| skip(residual, shape.columns)),
+                out: skip(operands.out, shape.columns),
+                ..operands
+            };
+            // SAFETY: these rows are within the operands.
+            unsafe { self.multiply_part(Shape { rows: MAX_ROWS.min(shape.rows - first), ..shape }, part) }?;
+        }
+        Ok(())
+    }
+
+    unsafe fn multiply_part(&mut self, shape: Shape, operands: Operands) -> Result<()> {
         let plan = match self.plans.entry(shape) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(Plan::new(self.handle, shape, operands.bias)?),

@@ -1,5 +1,7 @@
 //! Finding the GPUs. cudarc and burn panic on a missing library, so this comes before any other use.
 
+use std::sync::LazyLock;
+
 use cudarc::{
     cublaslt,
     driver::{
@@ -29,6 +31,12 @@ pub enum Lack {
 }
 
 pub fn cards() -> Result<Vec<Card>, Lack> {
+    // Looking loads large libraries, so it is done once.
+    static CARDS: LazyLock<Result<Vec<Card>, Lack>> = LazyLock::new(look);
+    CARDS.clone()
+}
+
+fn look() -> Result<Vec<Card>, Lack> {
     // SAFETY: this only tries to load NVIDIA's library.
     if !unsafe { driver::sys::is_culib_present() } {
         return Err(Lack::Absent("the NVIDIA driver (libcuda.so.1) is not installed".into()));
