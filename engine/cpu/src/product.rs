@@ -197,6 +197,11 @@ impl Product<'_> {
                 bias[vector] = load(simd, values, column + vector * lanes, width(vector));
             }
         }
+        // Most tiles need no more than this, straight from the registers.
+        let activation = self.epilogue.activation;
+        let is_simple =
+            is_first && is_last && last_width == lanes && matches!(activation, Activation::Identity | Activation::Relu);
+        let floor = simd.splat_f32s(if activation == Activation::Relu { 0.0 } else { f32::NEG_INFINITY });
         // The next slab follows this one in memory, and is fetched a line at a time meanwhile.
         let mut ahead = panel.as_ptr_range().end;
         let pace = (V * lanes).div_ceil(rows.len().div_ceil(TILE_ROWS)).min(LINE);
@@ -229,6 +234,23 @@ impl Product<'_> {
                 }
             }
 
+            if is_simple && top + TILE_ROWS <= rows.end {
+                for row in 0..TILE_ROWS {
+                    let at = (top + row) * self.stride + column;
+                    let (out, residual) = (
+                        &mut self.out[at..][..V * lanes],
+                        self.epilogue.residual.map(|values| &values[at..][..V * lanes]),
+                    );
+                    for vector in 0..V {
+                        let mut sum = sums[row][vector];
+                        if let Some(residual) = residual {
+                            sum = simd.add_f32s(sum, load(simd, residual, vector * lanes, lanes));
+                        }
+                        store(simd, out, vector * lanes, lanes, simd.max_f32s(floor, sum));
+                    }
+                }
+                continue;
+            }
             // A copy, so that only the loop below indexes memory and the sums above stay in registers.
             let tile = black_box(sums);
             for (row, sums) in (top..rows.end).zip(&tile) {
