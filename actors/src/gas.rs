@@ -96,8 +96,8 @@ fn download(surroundings: &Surroundings, Fetch { submission, commitment, limits 
     let staged = surroundings.timings.time(Stage::Download, || packages.stage(content.take(bytes)))?;
     let file_hash = staged.digest;
 
-    let opened = Package::open(staged.path(), &package::label(Path::new(&commitment.key)), limits);
-    let inspection = match opened.and_then(|package| package.blueprint.check().map(|_| package)) {
+    let inspected = Package::inspect(staged.path(), &package::label(Path::new(&commitment.key)), limits);
+    let inspection = match inspected {
         Ok(Package { name, lane, .. }) => Inspection::Sound { name, lane },
         Err(Fault::Broken(reason)) => Inspection::Broken(tidy(&reason)),
         Err(Fault::Unsupported(reason)) => Inspection::Unsupported(tidy(&reason)),

@@ -38,12 +38,11 @@ impl Pack {
     pub fn run(self, output: Output) -> Result<Verdict> {
         let label = package::label(&self.package);
         let rules = self.rules.gas()?;
-        let opened = Package::open(&self.package, &label, &rules.limits);
-        let Package { name, lane, cost, blueprint } =
-            match opened.and_then(|package| package.blueprint.check().map(|_| package)) {
-                Ok(package) => package,
-                Err(fault) => return reject(&label, fault, output),
-            };
+        let inspected = Package::inspect(&self.package, &label, &rules.limits);
+        let Package { name, lane, cost, blueprint } = match inspected {
+            Ok(package) => package,
+            Err(fault) => return reject(&label, fault, output),
+        };
 
         for (index, class) in rules.lane(lane).classes.iter().enumerate() {
             let stated =

@@ -1,6 +1,6 @@
 //! Exponentials and activations on whole vectors, good to about 1e-6.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 use pulp::Simd;
 use regnal_models::Activation;
@@ -54,14 +54,10 @@ fn gated<S: Simd>(simd: S, x: S::f32s, linear: f32, cubic: f32) -> S::f32s {
 
 #[inline(always)]
 pub fn activate<S: Simd>(simd: S, x: S::f32s, activation: Activation) -> S::f32s {
-    const TANH_SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-    let (linear, cubic) = match activation {
-        Activation::Identity => return x,
-        Activation::Relu => return relu(simd, x),
-        Activation::Gelu => return gelu(simd, x),
-        Activation::GeluTanh => (TANH_SLOPE, TANH_SLOPE * 0.044715),
-        Activation::QuickGelu => (1.702, 0.0),
-        Activation::Silu => (1.0, 0.0),
-    };
-    gated(simd, x, linear, cubic)
+    match (activation, activation.gate()) {
+        (_, Some([linear, cubic])) => gated(simd, x, linear, cubic),
+        (Activation::Relu, _) => relu(simd, x),
+        (Activation::Gelu, _) => gelu(simd, x),
+        _ => x,
+    }
 }

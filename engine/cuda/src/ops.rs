@@ -1,9 +1,6 @@
 //! Which kernel serves each operation.
 
-use std::{
-    f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI},
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use cudarc::{
     cublaslt::sys::cublasLtEpilogue_t as Epilogue,
@@ -137,18 +134,14 @@ impl Kernels {
 
     /// The part of an activation that cuBLASLt does, and else the parameters of our own kernel.
     fn split(&self, activation: Activation) -> (Epilogue, Option<[f32; 2]>) {
-        const TANH_SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
         let gate = match activation {
-            Activation::Identity => None,
             Activation::Relu => return (Epilogue::CUBLASLT_EPILOGUE_RELU_BIAS, None),
             // Its GELU is the tanh form, within 5e-4 of the exact one: less than 16 bits can show.
             Activation::Gelu | Activation::GeluTanh if self.precision != Precision::Fp32 => {
                 return (Epilogue::CUBLASLT_EPILOGUE_GELU_BIAS, None);
             }
             Activation::Gelu => Some([0.0, 0.0]),
-            Activation::GeluTanh => Some([TANH_SLOPE, TANH_SLOPE * 0.044715]),
-            Activation::QuickGelu => Some([1.702, 0.0]),
-            Activation::Silu => Some([1.0, 0.0]),
+            _ => activation.gate(),
         };
         (Epilogue::CUBLASLT_EPILOGUE_BIAS, gate)
     }

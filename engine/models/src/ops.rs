@@ -1,5 +1,7 @@
 //! The operations that models are made of.
 
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
 use crate::{Fault, Filter, Input, Pixels, Result};
 
 /// The side of the one depthwise filter that any family uses.
@@ -16,6 +18,18 @@ pub enum Activation {
 }
 
 impl Activation {
+    /// `[linear, cubic]`, for those that are `x * sigmoid(linear x + cubic x^3)`.
+    #[inline(always)]
+    pub fn gate(self) -> Option<[f32; 2]> {
+        const TANH_SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+        match self {
+            Self::Identity | Self::Relu | Self::Gelu => None,
+            Self::GeluTanh => Some([TANH_SLOPE, TANH_SLOPE * 0.044715]),
+            Self::QuickGelu => Some([1.702, 0.0]),
+            Self::Silu => Some([1.0, 0.0]),
+        }
+    }
+
     /// Takes Transformers' names.
     pub(crate) fn named(name: &str) -> Result<Self> {
         Ok(match name {

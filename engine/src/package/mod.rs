@@ -34,6 +34,13 @@ impl Package {
         Self::read(contents, label, limits)
     }
 
+    /// Opens a package and reads every weight: all that admission asks of it.
+    pub fn inspect(path: &Path, label: &str, limits: &Limits) -> Result<Self> {
+        let package = Self::open(path, label, limits)?;
+        package.blueprint.check()?;
+        Ok(package)
+    }
+
     /// Also takes a checkpoint as it is published, with other formats beside its safetensors.
     pub fn open_checkpoint(path: &Path, label: &str, limits: &Limits) -> Result<Self> {
         Self::read(Contents::open(path, limits)?, label, limits)

@@ -5,7 +5,7 @@ use regnal_models::Precision;
 use tempfile::{NamedTempFile, tempdir};
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
-use crate::common::{fixture, open, write};
+use crate::common::{fixture, rules, write};
 
 /// A sound package, to be spoiled.
 struct Files(BTreeMap<String, Vec<u8>>);
@@ -48,7 +48,7 @@ impl Files {
 }
 
 fn check(path: &Path) -> Result<Package> {
-    open(path).and_then(|package| package.blueprint.check().map(|_| package))
+    Package::inspect(path, "label", &rules().limits)
 }
 
 #[test]
