@@ -6,28 +6,43 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use regnal_config::{Adoption, Start};
 use regnal_engine::Progress;
 use regnal_events::{Block, Digest, Hotkey, Rulebook};
 use regnal_storage::DataDir;
 
 use crate::{
-    ModelHost, Timings,
+    Secret, Timings,
+    packages::{ModelHost, Needs, Shelf},
     worker::{Answer, Order},
 };
 
 /// These block, and run on threads of their own. An error is our fault, and the job is retried; a
 /// miner's fault is a fact like any other. Evidence must be durable before its fact is returned.
 pub trait Competition: Rulebook {
-    fn fetch(surroundings: &Surroundings, job: &Self::Fetch) -> Result<Self::Fact>;
+    fn fetch(surroundings: &Surroundings, needs: Needs, job: &Self::Fetch) -> Result<Self::Fact>;
     fn freeze(surroundings: &Surroundings, job: &Self::Freeze) -> Result<Self::Fact>;
     fn order(surroundings: &Surroundings, job: &Self::Run) -> Result<Order>;
     fn measure(surroundings: &Surroundings, job: &Self::Run, answer: Answer) -> Result<Self::Fact>;
 
-    /// Checks a suite, and gives its salted hash and the operator's order that opens a window on it.
-    fn announcement(secret: &Secret, suite: &Path) -> Result<(Digest, Self::Fact)>;
+    /// Checks what the operator wants, and gives it as an order. It changes nothing.
+    fn direct(secret: &Secret, rules: &Self::Rules, directive: &Directive) -> Result<Self::Order>;
+    /// Puts in place what the order will need, before it is given.
+    fn prepare(data: &DataDir, directive: &Directive, order: &Self::Order) -> Result<()>;
     /// What a miner writes on chain to submit the package under `key`.
     fn commitment(key: String, file_hash: &Digest, hotkey: &Hotkey) -> Vec<u8>;
+}
+
+/// What an operator can ask of any rulebook, in the terms of the command line.
+#[derive(Clone, Debug)]
+pub enum Directive {
+    Open { suite: PathBuf },
+    Withdraw { lane: String },
+    Block(Hotkey),
+    Unblock(Hotkey),
+    Void(Hotkey),
+    Adopt(Adoption),
 }
 
 /// What a node has around it.
@@ -35,8 +50,7 @@ pub struct Surroundings {
     pub data: DataDir,
     pub secret: Secret,
     pub host: Box<dyn ModelHost>,
-    /// The operator's suite files, by salted hash.
-    pub suites: BTreeMap<Digest, PathBuf>,
+    pub shelf: Shelf,
     /// What to call the hotkeys that have names.
     pub names: BTreeMap<Hotkey, String>,
     pub timings: Timings,
@@ -53,22 +67,18 @@ pub enum Notice {
     Progress(Progress),
 }
 
-/// The root of all draw seeds and salts. It is never evidence.
-#[derive(Clone)]
-pub struct Secret(pub [u8; 32]);
+impl Directive {
+    pub fn open(suite: &Path) -> Self {
+        Self::Open { suite: suite.into() }
+    }
 
-impl Secret {
-    /// A secret for one purpose, which reveals nothing of the root or of any other.
-    pub fn derive(&self, purpose: &str) -> Digest {
-        Digest::of_parts(&[&self.0, purpose.as_bytes(), &self.0])
+    /// What a history begins with.
+    pub fn at_start(start: &Start) -> impl Iterator<Item = Self> {
+        start.adopt.iter().cloned().map(Self::Adopt).chain(start.suite.as_deref().map(Self::open))
     }
 }
 
 impl Surroundings {
-    pub fn suite(&self, salted_hash: &Digest) -> Result<&Path> {
-        Ok(self.suites.get(salted_hash).context("no suite file has the hash that was announced")?)
-    }
-
     pub fn name(&self, hotkey: &Hotkey) -> String {
         self.names.get(hotkey).cloned().unwrap_or_else(|| hotkey.to_string())
     }

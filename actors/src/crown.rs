@@ -3,40 +3,52 @@
 //! It decides, commits, and only then acts. It takes no other message while a commit is under way,
 //! so nothing that is not durable is ever shown or worked on.
 
-use std::{collections::BTreeSet, fs, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use actix::{WeakRecipient, prelude::*};
 use anyhow::{Result, anyhow};
 use regnal_events::{
-    Block, Decision, Digest, Event, Observation, Rulebook, State,
+    Block, Blocks, Digest, Event, Need, Observation, Rulebook, State, Unfit,
     chain::{Change, Header},
     jobs::{Job, JobKey, Owed},
 };
 use regnal_storage::Batch;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tracing::{debug, error};
 
 use crate::{
-    Competition, Notice, Pacing, Surroundings,
+    Competition, Notice, Pacing, Ruling, Surroundings,
     journal::{Commit, Journal},
-    outbox::SetWeights,
+    outbox::{Errand, Post},
     submissions::Fetch,
     windows::{Freeze, Run, Runs},
 };
 
 const EVENTS_PER_SNAPSHOT: u64 = 10_000;
+/// Finality comes in small jumps. A larger one means that we were not there.
+const OUTAGE: Blocks = Blocks(25);
+/// After a crash the node reads again from its last logged block, and a pruned node keeps only 256.
+const LONGEST_QUIET: Blocks = Blocks(50);
+
+/// The chain's finalized head, before the blocks up to it are reported.
+#[derive(Message)]
+#[rtype("Result<()>")]
+pub struct Sighted(pub Block);
 
 /// A finalized block. Every one is reported, in order.
 #[derive(Message)]
 #[rtype("Result<()>")]
 pub struct Finalized(pub Header, pub Vec<Change>);
 
-/// Something that the operator did.
+/// Something that the operator did. Answered with what followed, in words.
 #[derive(Message)]
-#[rtype("Result<()>")]
+#[rtype("Result<Vec<String>>")]
 pub struct Observe<R: Rulebook>(pub Observation<R>);
 
-/// The end of a job. An error is our fault.
+/// The end of a job. An error is our fault. If it is an [`Unfit`], its words go into the log.
 #[derive(Message)]
 #[rtype("()")]
 pub struct Finished<R: Rulebook>(pub JobKey, pub Result<Observation<R>>);
@@ -57,33 +69,54 @@ pub struct Staff<R: Competition> {
     pub submissions: Recipient<Fetch<R>>,
     pub freezes: Recipient<Freeze<R>>,
     pub runs: Recipient<Runs<R>>,
-    pub outbox: Recipient<SetWeights>,
+    pub outbox: Recipient<Post>,
+}
+
+/// What anyone may see of the node. All of it is durable.
+#[derive(Clone)]
+pub struct View<R: Rulebook> {
+    pub state: Arc<State<R>>,
+    /// The latest block, while it is quiet and so not in the log.
+    pub quiet: Option<Header>,
+    /// The chain's finalized head, once it has been seen.
+    pub finalized: Option<Block>,
+    /// Why jobs last failed. These can name paths and holdouts, so they are for the operator alone.
+    pub causes: BTreeMap<JobKey, String>,
+    /// Why the node cannot go on.
+    pub failure: Option<String>,
 }
 
 pub struct Crown<R: Competition> {
-    state: State<R>,
+    /// Ahead of the log between a decision and its commit. After a failure it is never used again.
+    now: View<R>,
+    shown: watch::Sender<View<R>>,
     staff: Staff<R>,
     surroundings: Arc<Surroundings>,
     pacing: Pacing,
-    /// The latest block, while it is quiet and so not in the log.
-    quiet: Option<Header>,
-    uncommitted: Uncommitted,
+    batch: Batch,
+    /// To be told once the batch is durable.
+    notices: Vec<Notice>,
     since_snapshot: u64,
     /// A job is handed out once, so this bounds every mailbox.
     under_way: BTreeSet<JobKey>,
     /// In lockstep, results wait here for the last job of their round.
     finished: Vec<Finished<R>>,
     settling: Vec<oneshot::Sender<()>>,
-    /// Why the node cannot go on. The state may then be ahead of the log, and is never used again.
-    failure: Option<String>,
 }
 
-/// Events that the state has and the log has not, and what is to follow once it has.
-#[derive(Default)]
-struct Uncommitted {
-    batch: Batch,
-    notices: Vec<Notice>,
-    discarded: Vec<Digest>,
+impl<R: Rulebook> View<R> {
+    pub fn new(state: State<R>) -> Self {
+        Self { state: Arc::new(state), quiet: None, finalized: None, causes: BTreeMap::new(), failure: None }
+    }
+
+    pub fn need(&self, file_hash: &Digest) -> Need {
+        self.state.rulebook().need(self.state.chain(), file_hash)
+    }
+
+    /// The last block that the node has decided on.
+    pub fn head(&self) -> Block {
+        self.quiet.map_or(self.state.chain().block(), |header| header.number)
+    }
 }
 
 impl<R: Competition> Actor for Crown<R> {
@@ -91,63 +124,58 @@ impl<R: Competition> Actor for Crown<R> {
 }
 
 impl<R: Competition> Crown<R> {
-    pub fn new(state: State<R>, staff: Staff<R>, surroundings: Arc<Surroundings>, pacing: Pacing) -> Self {
+    pub fn new(
+        shown: watch::Sender<View<R>>,
+        staff: Staff<R>,
+        surroundings: Arc<Surroundings>,
+        pacing: Pacing,
+    ) -> Self {
+        let now = shown.borrow().clone();
         Self {
-            state,
+            now,
+            shown,
             staff,
             surroundings,
             pacing,
-            quiet: None,
-            uncommitted: Default::default(),
+            batch: Batch::default(),
+            notices: Vec::new(),
             since_snapshot: 0,
             under_way: BTreeSet::new(),
             finished: Vec::new(),
             settling: Vec::new(),
-            failure: None,
         }
     }
 
     fn health(&self) -> Result<()> {
-        self.failure.as_ref().map_or(Ok(()), |failure| Err(anyhow!("{failure}")))
+        self.now.failure.as_ref().map_or(Ok(()), |failure| Err(anyhow!("{failure}")))
     }
 
-    fn head(&self) -> Block {
-        self.quiet.map_or(self.state.chain().block(), |header| header.number)
-    }
-
-    fn decide(&mut self, observation: Observation<R>) -> Result<()> {
+    fn decide(&mut self, observation: Observation<R>) -> Result<Vec<String>> {
         self.log_quiet_block()?;
-        let (Uncommitted { batch, notices, discarded }, surroundings) = (&mut self.uncommitted, &self.surroundings);
-        let block = if let Observation::Block { header, .. } = &observation {
-            header.number
-        } else {
-            self.state.chain().block()
-        };
-        Ok(self.state.decide(observation, |state, event| {
-            batch.push(event);
-            if let Event::Decided(Decision::Ruled(verdict)) = event {
-                discarded.extend(state.rulebook().discards(verdict));
-            }
-            notices.extend(
-                state.tell(event, &|hotkey| surroundings.name(hotkey)).map(|sentence| Notice::Told { block, sentence }),
-            );
-        })?)
+        let Ruling { state, events, sentences } =
+            Ruling::of(&self.now.state, &observation, &|hotkey| self.surroundings.name(hotkey))?;
+        events.iter().for_each(|event| self.batch.push(event));
+        let block = state.chain().block();
+        self.notices.extend(sentences.iter().map(|sentence| Notice::Told { block, sentence: sentence.clone() }));
+        self.now.state = Arc::new(state);
+        Ok(sentences)
     }
 
     /// An observation is dated by the block before it in the log.
     fn log_quiet_block(&mut self) -> Result<()> {
-        self.quiet.take().map_or(Ok(()), |header| self.decide(Observation::Block { header, changes: Vec::new() }))
+        let Some(header) = self.now.quiet.take() else { return Ok(()) };
+        self.decide(Observation::Block { header, changes: Vec::new() }).map(drop)
     }
 
-    /// Makes what was decided durable. Then tells of it, and starts the work that follows.
-    fn commit(&mut self, decided: Result<()>) -> ResponseActFuture<Self, Result<()>> {
-        let Uncommitted { batch, notices, discarded } = std::mem::take(&mut self.uncommitted);
+    /// Makes what was decided durable. Then shows it, and starts the work that follows.
+    fn commit<T: 'static>(&mut self, decided: Result<T>) -> ResponseActFuture<Self, Result<T>> {
+        let (batch, notices) = (std::mem::take(&mut self.batch), std::mem::take(&mut self.notices));
         self.since_snapshot += batch.len();
         let snapshot = (self.since_snapshot >= EVENTS_PER_SNAPSHOT).then(|| {
             self.since_snapshot = 0;
-            self.state.clone()
+            self.now.state.clone()
         });
-        let is_needed = self.failure.is_none() && (!batch.is_empty() || snapshot.is_some());
+        let is_needed = self.now.failure.is_none() && (!batch.is_empty() || snapshot.is_some());
         let request = is_needed.then(|| self.staff.journal.send(Commit { batch, snapshot }));
         let durable = async move {
             match request {
@@ -157,18 +185,22 @@ impl<R: Competition> Crown<R> {
         };
         Box::pin(durable.into_actor(self).map(move |durable, crown, _| {
             if let Err(error) = durable {
-                crown.failure = Some(format!(
+                crown.fail(format!(
                     "the log cannot be written ({error}); mend the cause and start again, and nothing is lost"
                 ));
-                crown.settling.clear();
             }
             crown.health()?;
+            crown.shown.send_replace(crown.now.clone());
             notices.into_iter().for_each(|notice| (crown.surroundings.notify)(notice));
-            // Before any fetch starts, since that could bring the same package again.
-            discarded.iter().for_each(|package| _ = fs::remove_file(crown.surroundings.data.packages().path(package)));
             crown.dispatch();
             decided
         }))
+    }
+
+    fn fail(&mut self, failure: String) {
+        self.now.failure = Some(failure);
+        self.shown.send_modify(|view| view.failure.clone_from(&self.now.failure));
+        self.settling.clear();
     }
 
     fn dispatch(&mut self) {
@@ -177,7 +209,8 @@ impl<R: Competition> Crown<R> {
             Pacing::Lockstep { run_blocks } if !self.settling.is_empty() => Some(run_blocks),
             Pacing::Lockstep { .. } => return,
         };
-        let (head, jobs, mut runs) = (self.head(), self.state.owed(), Vec::new());
+        let (head, jobs, mut runs) = (self.now.head(), self.now.state.owed(), Vec::new());
+        self.now.causes.retain(|key, _| jobs.iter().any(|owed| owed.key == *key));
         let owed = jobs.iter().filter(|owed| matches!(owed.job, Job::Run(_))).map(|owed| owed.key.clone()).collect();
         for Owed { key, job, from, trouble } in jobs {
             if from > head || self.under_way.contains(&key) {
@@ -186,18 +219,18 @@ impl<R: Competition> Crown<R> {
             match job {
                 Job::Run(job) => {
                     // A model that crashed a worker must not take the others down a second time.
-                    runs.extend((from + run_blocks.unwrap_or_default() <= head).then(|| Run {
-                        key,
-                        job,
-                        alone: trouble.is_some(),
-                    }));
+                    let is_ripe = from + run_blocks.unwrap_or_default() <= head;
+                    runs.extend(is_ripe.then(|| Run { key, job, alone: trouble.is_some() }));
                     continue;
                 }
                 Job::Fetch(job) => self.staff.submissions.do_send(Fetch(key.clone(), job)),
                 Job::Freeze(job) => self.staff.freezes.do_send(Freeze(key.clone(), job)),
-                Job::SetWeights { chosen_at, row } => {
-                    self.staff.outbox.do_send(SetWeights { key: key.clone(), chosen_at, row })
+                // Until the chain has been seen, nobody knows how far behind it the log is.
+                _ if self.now.finalized.is_none() => continue,
+                Job::Sign { chosen_at, row } => {
+                    self.staff.outbox.do_send(Post(key.clone(), Errand::Sign { chosen_at, row }))
                 }
+                Job::Send(transaction) => self.staff.outbox.do_send(Post(key.clone(), Errand::Send(transaction))),
             }
             self.under_way.insert(key);
         }
@@ -212,22 +245,38 @@ impl<R: Competition> Crown<R> {
     }
 
     fn finish(&mut self, key: JobKey, result: Result<Observation<R>>) -> Result<()> {
-        if !self.state.owed().iter().any(|owed| owed.key == key) {
+        if !self.now.state.owed().iter().any(|owed| owed.key == key) {
             debug!(%key, "dropping the result of a job that is no longer owed");
             return Ok(());
         }
-        let reason = match result {
-            Ok(observation) => match self.state.check(&observation) {
-                Ok(()) => return self.decide(observation),
-                Err(unfit) => unfit.0,
-            },
+        let Err(cause) = result.and_then(|observation| self.decide(observation)) else { return Ok(()) };
+        let reason = match cause.downcast() {
+            Ok(Unfit(reason)) => reason,
             Err(cause) => {
-                // The cause can name paths and holdouts, so only the operator sees it.
                 error!("{key}: {cause:#}");
+                self.now.causes.insert(key.clone(), format!("{cause:#}"));
                 "a disk, device, dataset or network error".into()
             }
         };
-        self.decide(Observation::JobFailed { key, reason })
+        self.decide(Observation::JobFailed { key, reason }).map(drop)
+    }
+
+    /// A start that finds nothing missed and nothing to retry is not worth an event.
+    fn resume(&mut self, head: Block) -> Result<()> {
+        let (resumed, mut after) = (Observation::Resumed { head }, State::clone(&self.now.state));
+        after.apply(&Event::Observed(resumed.clone()));
+        if after == *self.now.state { Ok(()) } else { self.decide(resumed).map(drop) }
+    }
+}
+
+impl<R: Competition> Handler<Sighted> for Crown<R> {
+    type Result = AtomicResponse<Self, Result<()>>;
+
+    fn handle(&mut self, Sighted(head): Sighted, _: &mut Context<Self>) -> Self::Result {
+        let expected = self.now.head().max(self.now.state.chain().caught_up_at());
+        let was_away = self.now.finalized.replace(head).is_none() || head.since(expected) > OUTAGE;
+        let decided = if was_away { self.resume(head) } else { Ok(()) };
+        AtomicResponse::new(self.commit(decided))
     }
 }
 
@@ -235,16 +284,21 @@ impl<R: Competition> Handler<Finalized> for Crown<R> {
     type Result = AtomicResponse<Self, Result<()>>;
 
     fn handle(&mut self, Finalized(header, changes): Finalized, _: &mut Context<Self>) -> Self::Result {
-        let is_quiet =
-            changes.is_empty() && self.state.chain().head().is_some() && header.number < self.state.wakes_at();
-        self.quiet = is_quiet.then_some(header);
-        let decided = if is_quiet { Ok(()) } else { self.decide(Observation::Block { header, changes }) };
+        let is_overdue =
+            matches!(self.pacing, Pacing::Free) && header.number.since(self.now.state.chain().block()) >= LONGEST_QUIET;
+        let decided = if changes.is_empty() && self.now.state.can_skip(&header) && !is_overdue {
+            self.now.quiet = Some(header);
+            Ok(())
+        } else {
+            let before = self.now.quiet.take();
+            self.decide(Observation::Block { header, changes }).map(drop).inspect_err(|_| self.now.quiet = before)
+        };
         AtomicResponse::new(self.commit(decided))
     }
 }
 
 impl<R: Competition> Handler<Observe<R>> for Crown<R> {
-    type Result = AtomicResponse<Self, Result<()>>;
+    type Result = AtomicResponse<Self, Result<Vec<String>>>;
 
     fn handle(&mut self, Observe(observation): Observe<R>, _: &mut Context<Self>) -> Self::Result {
         let decided = self.decide(observation);
@@ -257,10 +311,11 @@ impl<R: Competition> Handler<Finished<R>> for Crown<R> {
 
     fn handle(&mut self, finished: Finished<R>, _: &mut Context<Self>) -> Self::Result {
         self.finished.push(finished);
-        if matches!(self.pacing, Pacing::Lockstep { .. }) && self.finished.len() < self.under_way.len() {
+        let is_waiting = matches!(self.pacing, Pacing::Lockstep { .. }) && self.finished.len() < self.under_way.len();
+        if is_waiting || self.now.failure.is_some() {
             return AtomicResponse::new(Box::pin(fut::ready(())));
         }
-        let (mut round, owed, mut decided) = (std::mem::take(&mut self.finished), self.state.owed(), Ok(()));
+        let (mut round, owed, mut decided) = (std::mem::take(&mut self.finished), self.now.state.owed(), Ok(()));
         round.sort_by_cached_key(|Finished(key, _)| owed.iter().position(|owed| owed.key == *key));
         for Finished(key, result) in round {
             self.under_way.remove(&key);
@@ -277,11 +332,11 @@ impl<R: Competition> Handler<Settle> for Crown<R> {
 
     fn handle(&mut self, _: Settle, _: &mut Context<Self>) -> Self::Result {
         let (waiter, settled) = oneshot::channel();
-        if self.failure.is_none() {
+        if self.now.failure.is_none() {
             self.settling.push(waiter);
             self.dispatch();
         }
-        Box::pin(settled.into_actor(self).map(|_, crown, _| crown.health().map(|()| crown.state.is_idle())))
+        Box::pin(settled.into_actor(self).map(|_, crown, _| crown.health().map(|()| crown.now.state.is_idle())))
     }
 }
 
@@ -293,8 +348,8 @@ impl<R: Competition> Handler<Stop<R>> for Crown<R> {
         let decided = self.log_quiet_block();
         self.since_snapshot = EVENTS_PER_SNAPSHOT;
         AtomicResponse::new(Box::pin(self.commit(decided).map(|committed, crown, _| {
-            crown.failure = Some("the node has stopped".into());
-            committed.map(|()| crown.state.clone())
+            crown.fail("the node has stopped".into());
+            committed.map(|()| State::clone(&crown.now.state))
         })))
     }
 }

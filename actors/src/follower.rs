@@ -1,15 +1,22 @@
 //! The Follower: reads each finalized block once, and reports it.
 
 use actix::prelude::*;
-use anyhow::Result;
-use regnal_events::{Block, Blocks};
+use anyhow::{Result, ensure};
+use regnal_events::{Block, chain};
 
-use crate::{chain::Chain, crown::Finalized};
+use crate::{
+    chain::Chain,
+    crown::{Finalized, Sighted},
+};
 
 pub struct Follower<C> {
     pub chain: C,
-    pub crown: Recipient<Finalized>,
-    pub next: Block,
+    pub heads: Recipient<Sighted>,
+    pub blocks: Recipient<Finalized>,
+    /// The chain as of the last block reported.
+    pub known: chain::Chain,
+    /// Where a new log begins. `None` means at the head.
+    pub first: Option<Block>,
 }
 
 /// Answered once every block finalized so far is reported.
@@ -25,22 +32,26 @@ impl<C: Chain> Handler<CatchUp> for Follower<C> {
     type Result = AtomicResponse<Self, Result<()>>;
 
     fn handle(&mut self, _: CatchUp, _: &mut Context<Self>) -> Self::Result {
-        let (chain, crown, mut next) = (self.chain.clone(), self.crown.clone(), self.next);
+        let (chain, heads, blocks, first) = (self.chain.clone(), self.heads.clone(), self.blocks.clone(), self.first);
+        let mut known = std::mem::take(&mut self.known);
         let follow = async move {
             let outcome = async {
-                let head = chain.finalized().await?;
-                while next <= head {
-                    let (header, changes) = chain.block(next).await?;
-                    crown.send(Finalized(header, changes)).await??;
-                    next = next + Blocks(1);
+                let last = known.head().map(|head| head.number);
+                let head = chain.finalized(last.unwrap_or_default()).await?;
+                let first = first.filter(|_| last.is_none()).unwrap_or(head);
+                ensure!(first <= head, "the history is to start at block {first}, and the chain is only at {head}");
+                heads.send(Sighted(head)).await??;
+                if last == Some(head) {
+                    return Ok(());
                 }
-                Ok(())
+                let report = async |header, changes| blocks.send(Finalized(header, changes)).await?;
+                chain.follow(&mut known, first..=head, report).await
             }
             .await;
-            (next, outcome)
+            (known, outcome)
         };
-        AtomicResponse::new(Box::pin(follow.into_actor(self).map(|(next, outcome), follower, _| {
-            follower.next = next;
+        AtomicResponse::new(Box::pin(follow.into_actor(self).map(|(known, outcome), follower, _| {
+            follower.known = known;
             outcome
         })))
     }

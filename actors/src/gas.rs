@@ -1,16 +1,22 @@
 //! The jobs of GAS.
 
-use std::{io::Read, path::Path, time::Duration};
+use std::{io, path::Path, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use regnal_config::Adoption;
 use regnal_engine::{Fault, Package, Suite, package};
 use regnal_events::{
     Digest, Hotkey, codec,
-    gas::{Commitment, Fact, Fetch, Fetched, Freeze, Gas, Inspection, Lane, Outcome, Run},
+    gas::{self, Commitment, Fact, Fetch, Fetched, Freeze, Gas, Inspection, Lane, Outcome, Rules, Run},
+};
+use regnal_storage::{
+    DataDir,
+    durable::{self, Access},
 };
 
 use crate::{
-    Competition, Secret, Stage, Surroundings,
+    Competition, Directive, Secret, Stage, Surroundings,
+    packages::{Needs, Wanted},
     worker::{Answer, Order, read_manifest},
 };
 
@@ -18,14 +24,14 @@ use crate::{
 const MAX_REASON: usize = 500;
 
 impl Competition for Gas {
-    fn fetch(surroundings: &Surroundings, job: &Fetch) -> Result<Fact> {
-        Ok(Fact::Fetched { submission: job.submission, fetched: download(surroundings, job)? })
+    fn fetch(surroundings: &Surroundings, needs: Needs, job: &Fetch) -> Result<Fact> {
+        Ok(Fact::Fetched { submission: job.submission, fetched: download(surroundings, needs, job)? })
     }
 
     fn freeze(surroundings: &Surroundings, job: &Freeze) -> Result<Fact> {
         let (lane, version) = (job.draw.lane, job.version);
-        let path = surroundings.suite(&job.suite)?;
-        let suite = Suite::read(path)?;
+        let path = surroundings.data.suite(&job.suite)?;
+        let suite = Suite::read(&path)?;
         ensure!(
             salted(&surroundings.secret, &suite) == job.suite,
             "{} has changed since it was announced",
@@ -38,7 +44,7 @@ impl Competition for Gas {
 
     fn order(surroundings: &Surroundings, job: &Run) -> Result<Order> {
         Ok(Order {
-            suite: surroundings.suite(&job.suite)?.into(),
+            suite: surroundings.data.suite(&job.suite)?,
             manifest: job.window.manifest,
             kind: job.id.kind,
             file_hash: job.file_hash,
@@ -67,9 +73,44 @@ impl Competition for Gas {
         Ok(Fact::Ran { run: job.id, profile, outcome })
     }
 
-    fn announcement(secret: &Secret, suite: &Path) -> Result<(Digest, Fact)> {
-        let suite = salted(secret, &Suite::read(suite)?);
-        Ok((suite, Fact::Announced { lane: Lane::Image, suite }))
+    fn direct(secret: &Secret, rules: &Rules, directive: &Directive) -> Result<gas::Order> {
+        let lane = |name: &str| name.parse::<Lane>().map_err(|problem| anyhow!("the lane {problem}"));
+        Ok(match directive {
+            Directive::Open { suite } => {
+                gas::Order::Open { lane: Lane::Image, suite: salted(secret, &Suite::read(suite)?) }
+            }
+            Directive::Withdraw { lane: name } => gas::Order::Withdraw(lane(name)?),
+            Directive::Block(hotkey) => gas::Order::Block(*hotkey),
+            Directive::Unblock(hotkey) => gas::Order::Unblock(*hotkey),
+            Directive::Void(hotkey) => gas::Order::Void(*hotkey),
+            Directive::Adopt(Adoption { lane: name, places, package }) => {
+                let identify = |path: &Path| {
+                    let Package { name, lane, .. } = Package::inspect(path, &package::label(path), &rules.limits)
+                        .with_context(|| format!("the king's package, {}, cannot be run", path.display()))?;
+                    anyhow::Ok(gas::Package { file_hash: package::pack(path, io::sink())?, name, lane })
+                };
+                gas::Order::Adopt {
+                    lane: lane(name)?,
+                    places: places.clone(),
+                    package: package.as_deref().map(identify).transpose()?,
+                }
+            }
+        })
+    }
+
+    fn prepare(data: &DataDir, directive: &Directive, order: &gas::Order) -> Result<()> {
+        match (directive, order) {
+            (Directive::Open { suite: path }, gas::Order::Open { suite, .. }) => data.note_suite(suite, path)?,
+            // A run from the cache would only say the same again.
+            (Directive::Void(_), _) => data.forget_outputs()?,
+            (Directive::Adopt(Adoption { package: Some(path), .. }), _) => {
+                let mut draft = durable::draft(data.root(), Access::Owner)?;
+                let file_hash = package::pack(path, &mut draft)?;
+                data.packages().adopt(draft.path(), &file_hash)?;
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn commitment(key: String, file_hash: &Digest, hotkey: &Hotkey) -> Vec<u8> {
@@ -82,29 +123,34 @@ fn salted(secret: &Secret, suite: &Suite) -> Digest {
     secret.derive(&format!("suite/{}", suite.digest))
 }
 
-fn download(surroundings: &Surroundings, Fetch { submission, commitment, limits }: &Fetch) -> Result<Fetched> {
-    let Some((content, bytes)) = surroundings.host.open(&commitment.key)? else {
-        return Ok(Fetched::Missing(tidy(&format!(
-            "there is no package under the key {:?}; upload it, then commit again",
-            commitment.key
-        ))));
+fn download(
+    surroundings: &Surroundings,
+    needs: Needs,
+    Fetch { submission, commitment, limits }: &Fetch,
+) -> Result<Fetched> {
+    let is_expected = &|file_hash: &Digest| commitment.binds(file_hash, &submission.hotkey);
+    let wanted = Wanted {
+        name: Digest::of(submission.to_string()),
+        key: &commitment.key,
+        limit_mib: limits.package_mib,
+        is_expected,
     };
-    if bytes.div_ceil(1 << 20) > limits.package_mib {
-        return Ok(Fetched::Missing(format!("the package is larger than the limit of {} MiB", limits.package_mib)));
-    }
-    let packages = surroundings.data.packages();
-    let staged = surroundings.timings.time(Stage::Download, || packages.stage(content.take(bytes)))?;
-    let file_hash = staged.digest;
+    let Surroundings { shelf, host, timings, .. } = surroundings;
+    let download = match timings.time(Stage::Download, || shelf.download(&**host, &wanted, needs))? {
+        Ok(download) => download,
+        Err(reason) => return Ok(Fetched::Missing(tidy(&reason))),
+    };
+    let file_hash = download.file_hash;
 
-    let inspected = Package::inspect(staged.path(), &package::label(Path::new(&commitment.key)), limits);
+    let inspected = Package::inspect(download.path(), &package::label(Path::new(&commitment.key)), limits);
     let inspection = match inspected {
         Ok(Package { name, lane, .. }) => Inspection::Sound { name, lane },
         Err(Fault::Broken(reason)) => Inspection::Broken(tidy(&reason)),
         Err(Fault::Unsupported(reason)) => Inspection::Unsupported(tidy(&reason)),
         Err(fault) => return Err(fault.into()),
     };
-    if matches!(inspection, Inspection::Sound { .. }) && commitment.binds(&file_hash, &submission.hotkey) {
-        packages.keep(staged)?;
+    if matches!(inspection, Inspection::Sound { .. }) && is_expected(&file_hash) {
+        download.keep()?;
     }
     Ok(Fetched::Found { file_hash, inspection })
 }

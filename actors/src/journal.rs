@@ -22,7 +22,7 @@ pub struct Journal {
 pub struct Commit<R: Rulebook> {
     pub batch: Batch,
     /// The state after the batch, if it is time to keep one.
-    pub snapshot: Option<State<R>>,
+    pub snapshot: Option<Arc<State<R>>>,
 }
 
 /// Answered once another process may open the log.

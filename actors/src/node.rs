@@ -3,20 +3,21 @@
 use std::{marker::PhantomData, path::PathBuf, sync::Arc};
 
 use actix::prelude::*;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use regnal_engine::DeviceId;
 use regnal_events::{Block, Blocks, Event, Observation, State};
 use regnal_storage::{Batch, Log};
+use tokio::sync::watch;
 
 use crate::{
-    Competition, Surroundings,
+    Competition, Notice, Ruling, Surroundings, View,
     chain::Chain,
     crown::{Crown, Observe, Settle, Staff, Stop},
     follower::{CatchUp, Follower},
     journal::{Close, Commit, Journal},
     outbox::Outbox,
     submissions::{self, Submissions},
-    windows::Windows,
+    windows::{Rest, Windows},
     worker::Worker,
 };
 
@@ -36,84 +37,79 @@ pub struct Settings {
     pub devices: Vec<DeviceId>,
     /// The `regnal` program, for the workers' children.
     pub program: PathBuf,
+    /// Where a new log begins. `None` means at the chain's head.
+    pub first_block: Option<Block>,
+}
+
+/// The state from which a node starts.
+pub enum Origin<R: Competition> {
+    Logged(Box<State<R>>),
+    /// A log with no events begins with these rules.
+    New(R::Rules),
 }
 
 pub struct Node<R: Competition, C: Chain> {
     crown: Addr<Crown<R>>,
     follower: Addr<Follower<C>>,
     journal: Addr<Journal>,
+    windows: Addr<Windows<R>>,
+    view: watch::Receiver<View<R>>,
 }
 
 impl<R: Competition, C: Chain> Node<R, C> {
-    /// Takes what [`Log::open`] gave. A log with no events begins with `rules`; any other must have them.
+    /// The opening observations are committed before anything else happens, in one batch with a
+    /// new log's genesis.
     pub async fn start(
-        (log, state): (Log, Option<State<R>>),
-        rules: R::Rules,
+        log: Log,
+        origin: Origin<R>,
+        opening: Vec<Observation<R>>,
         chain: C,
         settings: Settings,
     ) -> Result<Self> {
-        let Settings { surroundings, pacing, devices, program } = settings;
-        let logged_head = state.as_ref().and_then(|state| state.chain().head().copied());
-        if let Some(head) = logged_head {
-            let on_chain = chain.block(head.number).await?.0;
-            ensure!(
-                on_chain == head,
-                "{} follows another chain, which differs by block {}",
-                surroundings.data.root().display(),
-                head.number
-            );
-        }
-        let is_same = state.as_ref().is_none_or(|state| *state.rulebook().rules() == rules);
-        ensure!(
-            is_same,
-            "the rules differ from those in the log; keep them as they were, and record the change for a later block"
-        );
-
-        let journal = Journal::start(log, surroundings.clone())?;
-        let state = match state {
-            Some(state) => state,
-            None => {
-                let mut batch = Batch::default();
+        let Settings { surroundings, pacing, devices, program, first_block } = settings;
+        let (mut batch, mut told) = (Batch::default(), Vec::new());
+        let mut state = match origin {
+            Origin::Logged(state) => *state,
+            Origin::New(rules) => {
                 batch.push(&Event::<R>::genesis(rules.clone()));
-                journal.send(Commit::<R> { batch, snapshot: None }).await??;
                 State::new(rules)
             }
         };
-        // A start that finds nothing missed and nothing to retry is not worth an event.
-        let resumed = Observation::Resumed { head: chain.finalized().await? };
-        let mut after = state.clone();
-        after.apply(&Event::Observed(resumed.clone()));
-        let resumed = (logged_head.is_some() && after != state).then_some(resumed);
-
-        let crown = Crown::create(|context| {
-            let crown = context.address().downgrade().recipient();
-            let workers = devices
-                .into_iter()
-                .map(|device| Worker::start(program.clone(), device, surroundings.clone()))
-                .collect();
-            let windows = Windows::new(surroundings.clone(), crown.clone(), workers).start();
-            let outbox = Outbox { chain: chain.clone(), crown: crown.clone() }.start();
-            let shared = surroundings.clone();
-            let submissions = SyncArbiter::start(submissions::THREADS, move || Submissions {
-                surroundings: shared.clone(),
-                crown: crown.clone(),
-            });
-            let staff = Staff {
-                journal: journal.clone(),
-                submissions: submissions.recipient(),
-                freezes: windows.clone().recipient(),
-                runs: windows.recipient(),
-                outbox: outbox.recipient(),
-            };
-            Crown::new(state, staff, surroundings, pacing)
-        });
-        let next = logged_head.map_or(Block(0), |head| head.number + Blocks(1));
-        let node =
-            Self { follower: Follower { chain, crown: crown.clone().recipient(), next }.start(), crown, journal };
-        if let Some(resumed) = resumed {
-            node.observe(resumed).await?;
+        for observation in opening {
+            let ruling = Ruling::of(&state, &observation, &|hotkey| surroundings.name(hotkey))?;
+            ruling.events.iter().for_each(|event| batch.push(event));
+            told.extend(ruling.sentences);
+            state = ruling.state;
         }
-        Ok(node)
+        let journal = Journal::start(log, surroundings.clone())?;
+        if !batch.is_empty() {
+            journal.send(Commit::<R> { batch, snapshot: None }).await??;
+        }
+        let known = state.chain().clone();
+        told.into_iter().for_each(|sentence| (surroundings.notify)(Notice::Told { block: known.block(), sentence }));
+
+        let (shown, view) = watch::channel(View::new(state));
+        let context = Context::<Crown<R>>::new();
+        let reports = context.address().downgrade().recipient();
+        let workers = devices.into_iter().map(|device| Worker::start(program.clone(), device, surroundings.clone()));
+        let windows = Windows::new(surroundings.clone(), reports.clone(), workers.collect()).start();
+        let outbox = Outbox { chain: chain.clone(), crown: reports.clone() }.start();
+        let submissions = Submissions { surroundings: surroundings.clone(), crown: reports, view: view.clone() };
+        let staff = Staff {
+            journal: journal.clone(),
+            submissions: SyncArbiter::start(submissions::THREADS, move || submissions.clone()).recipient(),
+            freezes: windows.clone().recipient(),
+            runs: windows.clone().recipient(),
+            outbox: outbox.recipient(),
+        };
+        let crown = context.run(Crown::new(shown, staff, surroundings, pacing));
+        let (heads, blocks) = (crown.clone().recipient(), crown.clone().recipient());
+        let follower = Follower { chain, heads, blocks, known, first: first_block }.start();
+        Ok(Self { crown, follower, journal, windows, view })
+    }
+
+    pub fn view(&self) -> watch::Receiver<View<R>> {
+        self.view.clone()
     }
 
     /// Returns once every block finalized so far has been decided on.
@@ -121,8 +117,8 @@ impl<R: Competition, C: Chain> Node<R, C> {
         self.follower.send(CatchUp).await?
     }
 
-    /// Returns once the operator's action is durable.
-    pub async fn observe(&self, observation: Observation<R>) -> Result<()> {
+    /// Returns once the operator's action is durable, with what followed from it.
+    pub async fn observe(&self, observation: Observation<R>) -> Result<Vec<String>> {
         self.crown.send(Observe(observation)).await?
     }
 
@@ -131,7 +127,12 @@ impl<R: Competition, C: Chain> Node<R, C> {
         self.crown.send(Settle).await?
     }
 
-    pub async fn stop(self) -> Result<State<R>> {
+    /// Frees what workers hold, if they have had nothing to do for a while.
+    pub fn rest(&self) {
+        self.windows.do_send(Rest);
+    }
+
+    pub async fn stop(&self) -> Result<State<R>> {
         let state = self.crown.send(Stop(PhantomData)).await?;
         self.journal.send(Close).await?;
         state

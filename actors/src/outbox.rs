@@ -1,12 +1,7 @@
-//! The Outbox: the only actor that writes to the chain, one extrinsic at a time.
+//! The Outbox: the only actor that writes to the chain, one errand at a time.
 
 use actix::{WeakRecipient, prelude::*};
-use anyhow::ensure;
-use regnal_events::{
-    Block, Observation, Rulebook,
-    jobs::JobKey,
-    weights::{Weight, on_chain},
-};
+use regnal_events::{Block, Observation, Rulebook, Unfit, jobs::JobKey, sending::Transaction, weights::Weight};
 use tracing::{Instrument, info_span};
 
 use crate::{chain::Chain, crown::Finished};
@@ -18,30 +13,36 @@ pub struct Outbox<R: Rulebook, C> {
 
 #[derive(Message)]
 #[rtype("()")]
-pub struct SetWeights {
-    pub key: JobKey,
-    pub chosen_at: Block,
-    pub row: Vec<Weight>,
+pub struct Post(pub JobKey, pub Errand);
+
+/// Signing and sending are apart so that the log holds the bytes in between.
+pub enum Errand {
+    Sign { chosen_at: Block, row: Vec<Weight> },
+    Send(Transaction),
 }
 
 impl<R: Rulebook, C: Chain> Actor for Outbox<R, C> {
     type Context = Context<Self>;
 }
 
-impl<R: Rulebook, C: Chain> Handler<SetWeights> for Outbox<R, C> {
+impl<R: Rulebook, C: Chain> Handler<Post> for Outbox<R, C> {
     type Result = AtomicResponse<Self, ()>;
 
-    fn handle(&mut self, SetWeights { key, chosen_at, row }: SetWeights, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Post(key, errand): Post, _: &mut Context<Self>) -> Self::Result {
         let chain = self.chain.clone();
-        let send = async move {
-            // The head can be past the finalized block that the row was made from.
-            for weight in &row {
-                ensure!(chain.uid(&weight.hotkey).await? == Some(weight.uid), "uid {} has changed hands", weight.uid);
-            }
-            chain.set_weights(on_chain(&row)).await?;
-            Ok(Observation::WeightsSent { chosen_at })
+        let done = async move {
+            Ok(match errand {
+                Errand::Sign { chosen_at, row } => match chain.sign(&row).await? {
+                    Ok(transaction) => Observation::Signed { chosen_at, transaction },
+                    Err(postponement) => Observation::Postponed { chosen_at, postponement },
+                },
+                Errand::Send(transaction) => {
+                    chain.send(&transaction).await?.map_err(Unfit)?;
+                    Observation::Sent(transaction.hash())
+                }
+            })
         };
-        let send = send.instrument(info_span!("send", %key)).into_actor(self);
-        AtomicResponse::new(Box::pin(send.map(|result, outbox, _| Finished(key, result).report(&outbox.crown))))
+        let done = done.instrument(info_span!("post", %key)).into_actor(self);
+        AtomicResponse::new(Box::pin(done.map(|result, outbox, _| Finished(key, result).report(&outbox.crown))))
     }
 }

@@ -10,16 +10,20 @@ use std::{
 use anyhow::{Result, ensure};
 use regnal_config::Scenario;
 use regnal_engine::{DeviceId, package};
-use regnal_events::{Block, Digest, Hotkey, Observation, State, codec};
+use regnal_events::{Block, Digest, Hotkey, Observation, Order, State, codec};
 use regnal_storage::{
     DataDir, Log,
     durable::{self, Access},
 };
 
 use crate::{
-    Competition, FolderHost, Node, Notice, Pacing, Secret, Settings, Surroundings, Timings,
-    chain::{Chain, Embedded, dev_hotkey},
+    Competition, Directive, Node, Notice, Origin, Pacing, Secret, Settings, Surroundings, Timings,
+    chain::{Embedded, dev_hotkey},
+    packages::{Budget, FolderHost, Shelf},
 };
+
+/// A scenario's packages are few, and the user's own.
+const BUDGET: Budget = Budget { bytes: u64::MAX, reserve: 0, past_kings: usize::MAX };
 
 pub struct Simulation {
     pub scenario: Scenario,
@@ -41,8 +45,8 @@ struct Scene {
 struct Script<R: Competition> {
     scenes: BTreeMap<Block, Scene>,
     /// The operator's, in order.
-    orders: Vec<(Block, Observation<R>)>,
-    suites: BTreeMap<Digest, PathBuf>,
+    orders: Vec<(Block, Order<R>)>,
+    suites: Vec<(Directive, R::Order)>,
 }
 
 impl Simulation {
@@ -51,42 +55,48 @@ impl Simulation {
         let Self { scenario, data, devices, program, notify } = self;
         let secret = Secret(Digest::of(scenario.seed.to_le_bytes()).0);
         let mut script = Script::<R>::of_operator(&scenario, &secret)?;
+        ensure!(!data.secret().exists(), "{} belongs to a validator; use another --data", data.root().display());
         let opened = Log::open::<R>(&data)?;
+        script.suites.iter().try_for_each(|(directive, order)| R::prepare(&data, directive, order))?;
         let host = data.simulation().join("packages");
         script.add_miners(&scenario, &host)?;
         let chain = Embedded::open(data.simulation().join("weights"))?;
 
         let surroundings = Arc::new(Surroundings {
+            shelf: Shelf::new(data.clone(), BUDGET),
             data,
             secret,
             host: Box::new(FolderHost(host)),
-            suites: std::mem::take(&mut script.suites),
             names: scenario.submit.iter().map(|submit| (dev_hotkey(&submit.miner), submit.miner.clone())).collect(),
             timings: Timings::default(),
             notify,
         });
         let pacing = Pacing::Lockstep { run_blocks: scenario.run_blocks };
-        let settings = Settings { surroundings: surroundings.clone(), pacing, devices, program };
-        Ok((actix::System::new().block_on(script.play(&scenario, opened, chain, settings))?, surroundings))
+        let settings =
+            Settings { surroundings: surroundings.clone(), pacing, devices, program, first_block: Some(Block(0)) };
+        let state = actix::System::new().block_on(script.play(&scenario, opened, chain, settings))?;
+        surroundings.shelf.sweep(&|file_hash| state.rulebook().need(state.chain(), file_hash))?;
+        Ok((state, surroundings))
     }
 }
 
 impl<R: Competition> Script<R> {
     fn of_operator(scenario: &Scenario, secret: &Secret) -> Result<Self> {
-        let mut script = Self { scenes: BTreeMap::new(), orders: Vec::new(), suites: BTreeMap::new() };
+        let mut script = Self { scenes: BTreeMap::new(), orders: Vec::new(), suites: Vec::new() };
         for (index, change) in scenario.rule.iter().enumerate() {
-            script
-                .orders
-                .push((change.block, Observation::RulesChanged(Box::new(scenario.rules_after::<R>(index + 1)?))));
+            let rules = Box::new(scenario.rules_after::<R>(index + 1)?);
+            script.orders.push((change.block, Order::ChangeRules { from: back_at(scenario, change.block), rules }));
         }
+        let rules = scenario.rules_after::<R>(0)?;
         for suite in &scenario.suite {
-            let (digest, fact) = R::announcement(secret, &suite.path)?;
-            script.suites.insert(digest, suite.path.clone());
-            script.orders.push((suite.block, Observation::Ordered(fact)));
+            let directive = Directive::open(&suite.path);
+            let order = R::direct(secret, &rules, &directive)?;
+            script.orders.push((suite.block, Order::Rulebook(order.clone())));
+            script.suites.push((directive, order));
         }
         script.orders.sort_by_key(|(block, _)| *block);
 
-        let setting = codec::encode(&(scenario.seed, scenario.run_blocks, scenario.rules_after::<R>(0)?));
+        let setting = codec::encode(&(scenario.seed, scenario.run_blocks, rules));
         let orders = script.orders.iter().map(|(block, order)| (*block, codec::encode(order)));
         let outages = scenario.outage.iter().map(|outage| (outage.block, codec::encode(&outage.blocks)));
         for (block, remark) in [(Block(0), setting)].into_iter().chain(orders).chain(outages) {
@@ -143,7 +153,7 @@ impl<R: Competition> Script<R> {
         self.advance(&chain, head);
         if let Some(logged) = logged {
             ensure!(
-                chain.block(logged.number).await?.0 == logged,
+                chain.header(logged.number) == logged,
                 "{} was made by a scenario that differs from this one by block {}; use another --data, or change only later blocks",
                 data.root().display(),
                 logged.number
@@ -153,18 +163,15 @@ impl<R: Competition> Script<R> {
         let last_block = scenario.last_block();
         loop {
             let mut given = opened.1.as_ref().map_or(0, State::orders);
-            let changes = self
-                .orders
-                .iter()
-                .take(given)
-                .filter(|(_, order)| matches!(order, Observation::RulesChanged(_)))
-                .count();
-            let node =
-                Node::start(opened, scenario.rules_after::<R>(changes)?, chain.clone(), settings.clone()).await?;
+            let origin = opened.1.map_or_else(
+                || scenario.rules_after::<R>(0).map(Origin::New),
+                |state| Ok(Origin::Logged(state.into())),
+            )?;
+            let node = Node::start(opened.0, origin, Vec::new(), chain.clone(), settings.clone()).await?;
             loop {
                 node.catch_up().await?;
                 while let Some((_, order)) = self.orders.get(given).filter(|(block, _)| *block <= head) {
-                    node.observe(order.clone()).await?;
+                    node.observe(Observation::ordered(order.clone(), "as the scenario says")).await?;
                     given += 1;
                 }
                 let is_idle = node.settle().await?;
@@ -183,6 +190,7 @@ impl<R: Competition> Script<R> {
             }
             // An outage is a real stop, and a start from what is on disk.
             node.stop().await?;
+            drop(node);
             opened = Log::open(&data)?;
         }
     }

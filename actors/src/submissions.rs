@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use actix::{WeakRecipient, prelude::*};
 use regnal_events::{Observation, jobs::JobKey};
+use tokio::sync::watch;
 use tracing::info_span;
 
-use crate::{Competition, Surroundings, crown::Finished};
+use crate::{Competition, Surroundings, View, crown::Finished};
 
-/// So that one large download does not hold up the rest.
-pub const THREADS: usize = 2;
+/// So that a few large or slow downloads do not hold up the rest.
+pub const THREADS: usize = 8;
 
+#[derive(Clone)]
 pub struct Submissions<R: Competition> {
     pub surroundings: Arc<Surroundings>,
     pub crown: WeakRecipient<Finished<R>>,
+    pub view: watch::Receiver<View<R>>,
 }
 
 #[derive(Message)]
@@ -29,6 +32,7 @@ impl<R: Competition> Handler<Fetch<R>> for Submissions<R> {
 
     fn handle(&mut self, Fetch(key, job): Fetch<R>, _: &mut SyncContext<Self>) {
         let _span = info_span!("fetch", %key).entered();
-        Finished(key, R::fetch(&self.surroundings, &job).map(Observation::Reported)).report(&self.crown);
+        let fact = R::fetch(&self.surroundings, &|file_hash| self.view.borrow().need(file_hash), &job);
+        Finished(key, fact.map(Observation::Reported)).report(&self.crown);
     }
 }

@@ -1,6 +1,10 @@
 //! Windows: freezes samples, hands runs to workers, and measures their outputs.
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use actix::{WeakRecipient, prelude::*};
 use anyhow::anyhow;
@@ -11,11 +15,13 @@ use tracing::info_span;
 use crate::{
     Competition, Stage, Surroundings,
     crown::Finished,
-    worker::{Order, Pass, Worker},
+    worker::{Dismiss, Order, Pass, Worker},
 };
 
 /// More models in a pass save little more decoding, and delay the first result.
 const MAX_PASS: usize = 8;
+/// An exam is soon followed by its full run, which wants the samples that the child still has.
+const REST_AFTER: Duration = Duration::from_secs(20);
 
 pub struct Windows<R: Competition> {
     surroundings: Arc<Surroundings>,
@@ -23,7 +29,14 @@ pub struct Windows<R: Competition> {
     /// Taken in turn, so that a retry goes to another device if there is one.
     idle: VecDeque<Addr<Worker>>,
     queue: Vec<Queued<R>>,
+    /// When a worker last became idle, unless all have rested since.
+    last_pass: Option<Instant>,
 }
+
+/// Ends the children of workers that have been idle for a while.
+#[derive(Message)]
+#[rtype("()")]
+pub struct Rest;
 
 #[derive(Message)]
 #[rtype("()")]
@@ -56,7 +69,7 @@ impl<R: Competition> Actor for Windows<R> {
 
 impl<R: Competition> Windows<R> {
     pub fn new(surroundings: Arc<Surroundings>, crown: WeakRecipient<Finished<R>>, workers: Vec<Addr<Worker>>) -> Self {
-        Self { surroundings, crown, idle: workers.into(), queue: Vec::new() }
+        Self { surroundings, crown, idle: workers.into(), queue: Vec::new(), last_pass: None }
     }
 
     /// The most urgent run, with its share of those that need the same samples.
@@ -79,6 +92,7 @@ impl<R: Competition> Windows<R> {
             let request = worker.send(Pass(pass.iter().map(|queued| queued.order.clone()).collect()));
             context.spawn(request.into_actor(self).map(move |answers, windows, context| {
                 windows.idle.push_back(worker);
+                windows.last_pass = Some(Instant::now());
                 windows.hand_out(context);
                 let mut answers = answers.into_iter().flatten();
                 spawn_blocking(move || {
@@ -111,6 +125,16 @@ impl<R: Competition> Handler<Runs<R>> for Windows<R> {
         }
         self.queue.sort_by_cached_key(rank);
         self.hand_out(context);
+    }
+}
+
+impl<R: Competition> Handler<Rest> for Windows<R> {
+    type Result = ();
+
+    fn handle(&mut self, _: Rest, _: &mut Context<Self>) {
+        if self.last_pass.take_if(|at| at.elapsed() > REST_AFTER).is_some() {
+            self.idle.iter().for_each(|worker| worker.do_send(Dismiss));
+        }
     }
 }
 

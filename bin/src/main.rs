@@ -3,12 +3,15 @@
 mod bench;
 #[cfg(feature = "node")]
 mod demo;
+mod logging;
 mod output;
 mod reading;
 mod report;
 mod rulebooks;
 #[cfg(feature = "node")]
 mod running;
+#[cfg(feature = "node")]
+mod validating;
 
 use std::{io, process::ExitCode};
 
@@ -36,9 +39,9 @@ struct Cli {
     /// Print results as JSON, one object a line
     #[arg(long, global = true)]
     json: bool,
-    /// What to log to stderr: off, error, warn, info or debug
-    #[arg(long, global = true, env = "REGNAL_LOG", default_value = "warn", value_name = "LEVEL")]
-    log_level: LevelFilter,
+    /// What to log to stderr: off, error, warn, info or debug [default: warn, and info for `run`]
+    #[arg(long, global = true, env = "REGNAL_LOG", value_name = "LEVEL")]
+    log_level: Option<LevelFilter>,
 }
 
 #[derive(Subcommand)]
@@ -48,6 +51,9 @@ enum Command {
     #[cfg(feature = "node")]
     #[command(flatten)]
     Running(running::Command),
+    #[cfg(feature = "node")]
+    #[command(flatten)]
+    Validating(validating::Command),
     #[command(flatten)]
     Reading(reading::Command),
     /// Measure the log or a model on this machine
@@ -59,12 +65,22 @@ enum Command {
 }
 
 impl Command {
+    fn is_service(&self) -> bool {
+        match self {
+            #[cfg(feature = "node")]
+            Self::Validating(validating::Command::Run(_)) => true,
+            _ => false,
+        }
+    }
+
     fn run(self, output: Output) -> Result<Verdict> {
         match self {
             #[cfg(feature = "node")]
             Self::Demo(demo) => demo.run(output),
             #[cfg(feature = "node")]
             Self::Running(command) => command.run(output),
+            #[cfg(feature = "node")]
+            Self::Validating(command) => command.run(output),
             Self::Reading(command) => command.run(output),
             Self::Bench(command) => command.run(output),
             #[cfg(feature = "node")]
@@ -75,20 +91,16 @@ impl Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let spans = tracing_subscriber::fmt::format::FmtSpan::CLOSE;
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(cli.log_level)
-        .with_span_events(spans)
-        .with_target(false)
-        .without_time()
-        .init();
+    let is_service = cli.command.is_service();
+    logging::start(cli.log_level, is_service, cli.json);
     match cli.command.run(Output { json: cli.json }) {
         Ok(Verdict::Done) => ExitCode::SUCCESS,
         Ok(Verdict::Negative) => ExitCode::from(1),
         Err(error) => {
-            // A reader such as `head` may close the pipe early, and needs no telling.
-            if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            if is_service && cli.json {
+                tracing::error!("{error:#}");
+            } else if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+                // A reader such as `head` may close the pipe early, and needs no telling.
                 eprintln!("error: {error:#}");
             }
             ExitCode::from(2)

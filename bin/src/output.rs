@@ -58,3 +58,13 @@ impl Output {
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
+
+#[cfg(feature = "node")]
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+#[cfg(feature = "node")]
+pub fn gib(bytes: u64) -> String {
+    format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30))
+}

@@ -1,8 +1,13 @@
-//! Typed settings: presets, overrides and scenarios.
+//! Typed settings: presets, overrides, scenarios and a node's configuration.
 
+mod draft;
+mod file;
+mod node;
 mod preset;
 mod scenario;
 
+pub use draft::Draft;
+pub use node::{Adoption, ChainConfig, Mode, Models, Monitor, NodeConfig, Start, Store, Wallet};
 pub use preset::{Override, PRESETS, Preset};
 pub use scenario::{Deregister, NewRules, NewSuite, Outage, Scenario, Submit};
 

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use regnal_events::Rulebook;
+use serde::{Deserialize, Deserializer, de};
 use toml::{Table, Value};
 
 use crate::Error;
@@ -17,7 +18,7 @@ pub struct Preset {
 pub const PRESETS: &[Preset] = &[Preset { name: "gas", rulebook: "gas", text: include_str!("../presets/gas.toml") }];
 
 /// New values for some constants, as a TOML table.
-#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Override(Table);
 
 impl Preset {
@@ -60,6 +61,12 @@ impl FromStr for Preset {
             let known: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
             Error(format!("there are no rules called {name:?}; choose from {}", known.join(", ")))
         })
+    }
+}
+
+impl<'de> Deserialize<'de> for Preset {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 

@@ -2,14 +2,13 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
     path::{Path, PathBuf},
 };
 
 use regnal_events::{Block, Blocks, Rulebook};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{Error, Override, Preset};
+use crate::{Error, Override, Preset, file};
 
 /// About 40 years of chain time. A larger number is a slip, and would run for hours.
 const LAST_BLOCK: Block = Block(100_000_000);
@@ -17,7 +16,6 @@ const LAST_BLOCK: Block = Block(100_000_000);
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Scenario {
-    #[serde(deserialize_with = "preset")]
     pub rules: Preset,
     /// Overrides of the preset that hold from the start.
     #[serde(default)]
@@ -83,10 +81,8 @@ pub struct Outage {
 impl Scenario {
     /// Reads a scenario. Its paths are relative to its file, and each list is put in block order.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let at_file =
-            |problem: &dyn std::fmt::Display| Error(format!("{}: {}", path.display(), problem.to_string().trim_end()));
-        let text = fs::read_to_string(path).map_err(|error| at_file(&error))?;
-        let mut scenario: Self = toml::from_str(&text).map_err(|error| at_file(&error))?;
+        let mut scenario: Self = file::read(path)?;
+        let at_file = |problem: &dyn std::fmt::Display| file::at(path, problem);
 
         let dir = path.parent().unwrap_or(Path::new(""));
         let suites = scenario.suite.iter_mut().map(|suite| &mut suite.path);
@@ -155,10 +151,6 @@ impl Scenario {
 
 fn one_block() -> Blocks {
     Blocks(1)
-}
-
-fn preset<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Preset, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
 }
 
 /// `Alice` and `alice` are one development key.

@@ -31,10 +31,7 @@ impl OutputCache {
             classes,
         )));
         let path = dir.join(key.to_string());
-        let decode = |bytes: Vec<u8>| {
-            codec::decode(bytes.split_last_chunk().filter(|(body, sum)| Digest::of(body).0 == **sum)?.0).ok()
-        };
-        Self { outputs: fs::read(&path).ok().and_then(decode).unwrap_or_default(), path }
+        Self { outputs: fs::read(&path).ok().and_then(|bytes| codec::unseal(&bytes)).unwrap_or_default(), path }
     }
 
     /// A failure costs only time, later.
@@ -47,9 +44,8 @@ impl OutputCache {
     fn write(&self) -> io::Result<()> {
         let dir = self.path.with_file_name("");
         fs::create_dir_all(&dir)?;
-        let (body, mut draft) = (codec::encode(&self.outputs), tempfile::NamedTempFile::new_in(&dir)?);
-        draft.write_all(&body)?;
-        draft.write_all(&Digest::of(&body).0)?;
+        let mut draft = tempfile::NamedTempFile::new_in(&dir)?;
+        draft.write_all(&codec::seal(&self.outputs))?;
         draft.persist(&self.path)?;
         trim(&dir)
     }

@@ -6,6 +6,8 @@
 use bincode::config::{self, Config};
 use serde::{Serialize, de::DeserializeOwned};
 
+use crate::Digest;
+
 pub const VERSION: u8 = 1;
 
 /// Bounds what a forged length can make the decoder allocate.
@@ -38,6 +40,18 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
         (value, 0) => Ok(value),
         (_, rest) => Err(Error::Malformed(format!("{rest} bytes are left over"))),
     }
+}
+
+/// The encoding and then its hash, for a file that nothing else vouches for.
+pub fn seal<T: Serialize>(value: &T) -> Vec<u8> {
+    let mut bytes = encode(value);
+    bytes.extend(Digest::of(&bytes).0);
+    bytes
+}
+
+/// `None` if any byte differs from what [`seal`] gave.
+pub fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    decode(bytes.split_last_chunk().filter(|(body, hash)| Digest::of(body).0 == **hash)?.0).ok()
 }
 
 /// The rulebook that a log's first event names. Decoding the rest depends on it.

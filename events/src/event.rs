@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Block, Rulebook,
+    Block, Digest, Order, Role, Rulebook,
     chain::{Change, Header},
     jobs::JobKey,
+    sending::{Loss, Postponement, Transaction},
     weights::{NoWeights, Weight},
 };
 
@@ -29,14 +30,15 @@ pub enum Observation<R: Rulebook> {
         header: Header,
         changes: Vec<Change>,
     },
-    /// The node started again, and found the chain at `head`.
+    /// The node started, or reached the chain again, and found it at `head`.
     Resumed {
         head: Block,
     },
-    /// The operator changed the rules, from this block on.
-    RulesChanged(Box<R::Rules>),
-    /// The operator gave the rulebook an order.
-    Ordered(R::Fact),
+    Configured(Role),
+    Ordered {
+        order: Order<R>,
+        reason: String,
+    },
     /// A job finished.
     Reported(R::Fact),
     /// A job failed by our fault.
@@ -44,9 +46,17 @@ pub enum Observation<R: Rulebook> {
         key: JobKey,
         reason: String,
     },
-    WeightsSent {
+    /// The row chosen at that block is signed, and not yet sent.
+    Signed {
         chosen_at: Block,
+        transaction: Transaction,
     },
+    Postponed {
+        chosen_at: Block,
+        postponement: Postponement,
+    },
+    /// A node of the chain took the live transaction into its pool.
+    Sent(Digest),
 }
 
 /// What the rules make of the observations so far.
@@ -54,9 +64,18 @@ pub enum Observation<R: Rulebook> {
 #[serde(bound = "")]
 pub enum Decision<R: Rulebook> {
     Ruled(R::Verdict),
+    /// The operator's change applies from here on.
+    RulesChanged,
     Parked(JobKey),
     WeightsChosen(Vec<Weight>),
     WeightsWithheld(NoWeights),
+    WeightsLost(Loss),
+}
+
+impl<R: Rulebook> Observation<R> {
+    pub fn ordered(order: Order<R>, reason: impl Into<String>) -> Self {
+        Self::Ordered { order, reason: reason.into() }
+    }
 }
 
 impl<R: Rulebook> Event<R> {
@@ -67,7 +86,7 @@ impl<R: Rulebook> Event<R> {
     /// The fact that this event reports, if it is a rulebook's.
     pub fn fact(&self) -> Option<&R::Fact> {
         match self {
-            Self::Observed(Observation::Ordered(fact) | Observation::Reported(fact)) => Some(fact),
+            Self::Observed(Observation::Reported(fact)) => Some(fact),
             _ => None,
         }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Rulebook, weights::Weight};
+use crate::{Block, Rulebook, sending::Transaction, weights::Weight};
 
 /// Names a job across retries and restarts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -21,7 +21,8 @@ pub enum Job<R: Rulebook> {
     Fetch(R::Fetch),
     Freeze(R::Freeze),
     Run(R::Run),
-    SetWeights { chosen_at: Block, row: Vec<Weight> },
+    Sign { chosen_at: Block, row: Vec<Weight> },
+    Send(Transaction),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -14,8 +14,10 @@ mod event;
 pub mod gas;
 mod hotkey;
 pub mod jobs;
+mod order;
 mod profile;
 mod rulebook;
+pub mod sending;
 mod state;
 mod story;
 mod units;
@@ -24,9 +26,11 @@ pub mod weights;
 pub use digest::Digest;
 pub use event::{Decision, Event, Observation};
 pub use hotkey::Hotkey;
+pub use order::{Order, Quarantine, Role};
 pub use profile::{DeviceKind, Hardware, Profile, Reference};
-pub use rulebook::{Names, Reign, Rulebook, Schedule, Stored, Unfit};
+pub use rulebook::{Alarm, Names, Need, Reign, Rulebook, Schedule, Stored, Unfit, Waiting};
 pub use state::State;
+pub use story::rule_changes;
 pub use units::{Block, Blocks, Uid, Working};
 
 /// Differs between any two builds whose states could differ.

@@ -44,8 +44,10 @@ pub trait Rulebook: Stored {
 
     /// Every constant of the competition.
     type Rules: Stored;
-    /// An observation of its own: the result of a job, or an operator's order.
+    /// The result of a job.
     type Fact: Stored;
+    /// An operator's order that only this rulebook understands.
+    type Order: Stored;
     /// A decision of its own.
     type Verdict: Stored;
     /// A job for the Submissions actor.
@@ -70,6 +72,8 @@ pub trait Rulebook: Stored {
     /// Whether a fact may enter the log. A job whose result is unfit has failed by our fault.
     fn check(&self, fact: &Self::Fact) -> Result<(), Unfit>;
     fn observe(&mut self, chain: &Chain, fact: &Self::Fact);
+    fn check_order(&self, chain: &Chain, order: &Self::Order) -> Result<(), Unfit>;
+    fn obey(&mut self, chain: &Chain, order: &Self::Order);
 
     /// The next decision that the rules call for. Applying it must make it no longer due.
     fn due(&self, chain: &Chain) -> Option<Self::Verdict>;
@@ -82,15 +86,20 @@ pub trait Rulebook: Stored {
     fn payout(&self, chain: &Chain) -> Payout;
     /// Oldest first.
     fn reigns(&self) -> Vec<Reign>;
+    /// The submissions that await a final verdict, in their order.
+    fn queue(&self) -> Vec<Waiting>;
+    fn alarms(&self) -> Vec<Alarm>;
+    /// Why a package should stay on disk.
+    fn need(&self, chain: &Chain, file_hash: &Digest) -> Need;
 
     /// The sealed file that a fact commits to.
     fn evidence(fact: &Self::Fact) -> Option<Digest>;
     /// Whether a fact that is about to be observed follows from its evidence.
     fn verify(&self, fact: &Self::Fact, evidence: &[u8]) -> Result<(), Unfit>;
-    /// A package that nothing will need once this verdict is applied.
-    fn discards(&self, verdict: &Self::Verdict) -> Option<Digest>;
     /// A verdict that is about to be applied, as a sentence.
     fn tell(&self, verdict: &Self::Verdict, names: Names) -> String;
+    /// An order, as the rest of a sentence that begins "The operator".
+    fn tell_order(&self, order: &Self::Order, names: Names) -> String;
 }
 
 /// The constants that the node applies on behalf of every rulebook.
@@ -126,4 +135,40 @@ pub struct Reign {
     /// The window on which `score` was made. Scores from different windows are not comparable.
     pub window: u32,
     pub defences: u32,
+    /// The operator named it when the log began. It has no score, and perhaps no known package.
+    pub adopted: bool,
+    /// The operator struck out the run that won it.
+    pub voided: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub hotkey: Hotkey,
+    pub block: Block,
+    pub model: Option<String>,
+    pub stage: String,
+}
+
+/// Something that needs a person. Its text is public.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Alarm {
+    /// Stays the same for as long as the alarm is open.
+    pub key: String,
+    pub text: String,
+}
+
+impl Alarm {
+    pub fn new(key: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { key: key.into(), text: text.into() }
+    }
+}
+
+/// The strongest need sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// It holds a paid place, or is in the queue.
+    Now,
+    /// It once reigned, and this many unpaid kings of its lane are more recent.
+    PastKing(usize),
+    None,
 }

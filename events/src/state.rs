@@ -1,28 +1,31 @@
 //! The fold: a state, what it accepts, what it decides and what work it owes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Block, Blocks, Decision, Event, Observation, Rulebook, Uid, Unfit,
-    chain::{Chain, Change},
-    jobs::{Job, JobKey, Owed, Trouble},
+    Alarm, Block, Blocks, Decision, Event, Observation, Order, Quarantine, Role, Rulebook, Unfit,
+    chain::{Chain, Change, Header},
+    jobs::{JobKey, Owed, Trouble},
     rulebook::require,
-    weights::{Weight, on_chain},
+    sending::Sending,
+    weights::{Payout, on_chain},
 };
+
+const MAX_REASON_BYTES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct State<R: Rulebook> {
     chain: Chain,
     rulebook: R,
+    role: Role,
+    sending: Sending,
     troubles: BTreeMap<JobKey, Trouble>,
-    /// When weights were last chosen or withheld.
-    weighed_at: Option<Block>,
-    /// The row chosen then, until it is sent.
-    unsent: Option<Vec<Weight>>,
-    applied: Vec<(Uid, u16)>,
+    coming_rules: Option<(Block, R::Rules)>,
+    is_burning: bool,
+    quarantines: BTreeSet<Quarantine>,
     orders: usize,
 }
 
@@ -31,10 +34,12 @@ impl<R: Rulebook> State<R> {
         Self {
             chain: Chain::default(),
             rulebook: R::new(rules),
+            role: Role::default(),
+            sending: Sending::default(),
             troubles: BTreeMap::new(),
-            weighed_at: None,
-            unsent: None,
-            applied: Vec::new(),
+            coming_rules: None,
+            is_burning: false,
+            quarantines: BTreeSet::new(),
             orders: 0,
         }
     }
@@ -57,13 +62,34 @@ impl<R: Rulebook> State<R> {
         &self.rulebook
     }
 
-    /// How many orders and rule changes the operator has given.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub fn sending(&self) -> &Sending {
+        &self.sending
+    }
+
+    /// A change of rules that is recorded and does not yet apply, with its block.
+    pub fn coming_rules(&self) -> Option<&(Block, R::Rules)> {
+        self.coming_rules.as_ref()
+    }
+
+    pub fn is_burning(&self) -> bool {
+        self.is_burning
+    }
+
+    /// How many orders the operator has given.
     pub fn orders(&self) -> usize {
         self.orders
     }
 
     pub(crate) fn trouble(&self, key: &JobKey) -> Option<&Trouble> {
         self.troubles.get(key)
+    }
+
+    pub fn payout(&self) -> Payout {
+        if self.is_burning { Payout { burn: 1.0, ..Payout::default() } } else { self.rulebook.payout(&self.chain) }
     }
 
     /// Takes in an observation and makes every decision that follows, showing each event to
@@ -85,33 +111,75 @@ impl<R: Rulebook> State<R> {
 
     /// Whether an observation may enter the log now.
     pub fn check(&self, observation: &Observation<R>) -> Result<(), Unfit> {
+        let last = self.chain.block();
         match observation {
             Observation::Block { header, .. } => {
-                let (number, last, wake) = (header.number, self.chain.block(), self.wakes_at());
+                let (number, wake) = (header.number, self.wakes_at());
                 if self.chain.head().is_some() {
                     require!(number > last, "block {number} does not come after block {last}");
                     require!(number <= wake, "block {wake}, at which a decision fell due, is left out");
                 }
             }
             Observation::Resumed { head } => {
-                let last = self.chain.block();
                 require!(*head >= last, "the chain is at block {head}, behind the log's block {last}");
             }
-            Observation::RulesChanged(rules) => R::validate(rules)?,
-            Observation::Ordered(fact) | Observation::Reported(fact) => self.rulebook.check(fact)?,
+            Observation::Configured(_) => {}
+            Observation::Ordered { order, reason } => {
+                require!(
+                    !reason.trim().is_empty() && reason.len() <= MAX_REASON_BYTES,
+                    "an order needs a reason, of at most {MAX_REASON_BYTES} bytes"
+                );
+                self.check_order(order)?;
+            }
+            Observation::Reported(fact) => {
+                require!(self.is_evaluating(), "evaluation is paused, or has not begun");
+                self.rulebook.check(fact)?;
+            }
             Observation::JobFailed { key, .. } => {
                 require!(self.owed().iter().any(|owed| owed.key == *key), "the job {key} is not owed");
             }
-            Observation::WeightsSent { chosen_at } => {
-                let waiting = self.unsent.is_some() && self.weighed_at == Some(*chosen_at);
-                require!(waiting, "no weights chosen at block {chosen_at} are waiting to be sent");
+            Observation::Signed { chosen_at, .. } | Observation::Postponed { chosen_at, .. } => {
+                require!(self.may_send(), "nothing is signed in shadow mode, or before the chain is caught up");
+                self.sending.check_signing(*chosen_at)?;
             }
+            Observation::Sent(hash) => {
+                let live = self.sending.live.as_ref().map(|live| live.transaction.hash());
+                require!(live == Some(*hash), "the transaction {hash} is not live");
+            }
+        }
+        Ok(())
+    }
+
+    fn check_order(&self, order: &Order<R>) -> Result<(), Unfit> {
+        let last = self.chain.block();
+        match order {
+            Order::ChangeRules { from, rules } => {
+                require!(*from >= last, "rules cannot change from block {from}, since block {last} has passed");
+                R::validate(rules)?;
+            }
+            Order::Pause => {
+                require!(!self.chain.is_paused(), "evaluation is already paused");
+            }
+            Order::Resume => {
+                require!(self.chain.is_paused(), "evaluation is not paused");
+            }
+            Order::Burn(burn) => {
+                let already = if *burn { "everything is already being burned" } else { "no burn is being forced" };
+                require!(*burn != self.is_burning, "{already}");
+            }
+            Order::Quarantine(Quarantine { block, .. }) => {
+                require!(*block > last, "block {block} has already been decided on");
+            }
+            Order::Rulebook(order) => self.rulebook.check_order(&self.chain, order)?,
         }
         Ok(())
     }
 
     /// The next decision that the rules call for.
     pub fn due(&self) -> Option<Decision<R>> {
+        if self.coming_rules.as_ref().is_some_and(|(from, _)| *from <= self.chain.block()) {
+            return Some(Decision::RulesChanged);
+        }
         if let Some(verdict) = self.rulebook.due(&self.chain) {
             return Some(Decision::Ruled(verdict));
         }
@@ -121,8 +189,11 @@ impl<R: Rulebook> State<R> {
         {
             return Some(Decision::Parked(key.clone()));
         }
+        if let Some(loss) = self.sending.due_loss(&self.chain) {
+            return Some(Decision::WeightsLost(loss));
+        }
         (self.chain.is_caught_up() && self.chain.block() >= self.weights_due_at()).then(|| {
-            match self.rulebook.payout(&self.chain).resolve(&self.chain) {
+            match self.payout().resolve(&self.chain) {
                 Ok(row) => Decision::WeightsChosen(row),
                 Err(reason) => Decision::WeightsWithheld(reason),
             }
@@ -130,19 +201,32 @@ impl<R: Rulebook> State<R> {
     }
 
     fn weights_due_at(&self) -> Block {
-        // A uid that changed hands before the row went out would pay a stranger.
-        let stale = self.unsent.iter().flatten().any(|weight| self.chain.uid(&weight.hotkey) != Some(weight.uid));
-        match self.weighed_at {
-            Some(block) if !stale => block + self.rulebook.schedule().weights_every,
-            _ => self.chain.block(),
-        }
+        self.sending.weights_due_at(&self.chain, self.rulebook.schedule())
+    }
+
+    /// Before the first block nobody is registered, and a verdict would treat them all as gone.
+    fn is_evaluating(&self) -> bool {
+        self.chain.head().is_some() && !self.chain.is_paused()
+    }
+
+    fn may_send(&self) -> bool {
+        self.chain.is_caught_up() && !self.role.shadow && !self.chain.is_dissolved()
     }
 
     /// The next block that must be logged even if nothing happens in it.
     pub fn wakes_at(&self) -> Block {
         let weights = if self.chain.is_caught_up() { self.weights_due_at() } else { self.chain.caught_up_at() };
-        let deadline = self.rulebook.deadline().map(|deadline| self.chain.block_at(deadline));
-        deadline.map_or(weights, |deadline| deadline.min(weights)).max(self.chain.block() + Blocks(1))
+        let others = [
+            self.rulebook.deadline().and_then(|deadline| self.chain.block_at(deadline)),
+            self.sending.expires_at(),
+            self.coming_rules.as_ref().map(|(from, _)| *from),
+        ];
+        others.into_iter().flatten().fold(weights, Block::min).max(self.chain.block() + Blocks(1))
+    }
+
+    /// Whether the log can leave out a block in which nothing concerns the subnet.
+    pub fn can_skip(&self, header: &Header) -> bool {
+        self.chain.head().is_some_and(|head| head.epoch == header.epoch) && header.number < self.wakes_at()
     }
 
     /// Folds in a recorded event, right or wrong.
@@ -150,15 +234,32 @@ impl<R: Rulebook> State<R> {
         match event {
             Event::Genesis { .. } => {}
             Event::Observed(observation) => self.observe(observation),
-            Event::Decided(Decision::Ruled(verdict)) => self.rulebook.apply(&self.chain, verdict),
-            Event::Decided(Decision::Parked(key)) => {
+            Event::Decided(decision) => self.enact(decision),
+        }
+    }
+
+    fn enact(&mut self, decision: &Decision<R>) {
+        let now = self.chain.block();
+        match decision {
+            Decision::Ruled(verdict) => self.rulebook.apply(&self.chain, verdict),
+            Decision::RulesChanged => {
+                self.coming_rules.take().into_iter().for_each(|(_, rules)| self.rulebook.change_rules(rules));
+            }
+            Decision::Parked(key) => {
                 if let Some(trouble) = self.troubles.get_mut(key) {
                     trouble.parked = true;
-                    trouble.retry_at = self.chain.block() + self.rulebook.schedule().parked_for;
+                    trouble.retry_at = now + self.rulebook.schedule().parked_for;
                 }
             }
-            Event::Decided(Decision::WeightsChosen(row)) => self.weigh(Some(row.clone())),
-            Event::Decided(Decision::WeightsWithheld(_)) => self.weigh(None),
+            Decision::WeightsChosen(row) => {
+                self.sending.weigh(now, Ok(row.clone()));
+                self.forget_ended_jobs();
+            }
+            Decision::WeightsWithheld(reason) => {
+                self.sending.weigh(now, Err(*reason));
+                self.forget_ended_jobs();
+            }
+            Decision::WeightsLost(loss) => self.sending.lose(&self.chain, self.rulebook.schedule(), loss),
         }
     }
 
@@ -166,28 +267,21 @@ impl<R: Rulebook> State<R> {
         match observation {
             Observation::Block { header, changes } => {
                 self.chain.advance(*header);
-                for change in changes {
-                    self.chain.apply(change);
-                    self.rulebook.follow(&self.chain, change);
-                    if let Change::WeightsApplied(row) = change {
-                        self.applied.clone_from(row);
-                    }
-                }
+                changes.iter().for_each(|change| self.follow(change));
+                self.quarantines.retain(|quarantine| quarantine.block > header.number);
             }
             Observation::Resumed { head } => {
                 self.chain.resume(*head);
                 self.rulebook.resume(&self.chain);
                 // Operators restart after mending things, so every job gets a fresh start.
                 self.troubles.clear();
+                self.sending.resume(self.chain.block());
             }
-            Observation::RulesChanged(rules) => {
-                self.orders += 1;
-                self.rulebook.change_rules(R::Rules::clone(rules));
+            Observation::Configured(role) => {
+                self.role = *role;
+                self.sending.weigh_again();
             }
-            Observation::Ordered(fact) => {
-                self.orders += 1;
-                self.rulebook.observe(&self.chain, fact);
-            }
+            Observation::Ordered { order, .. } => self.obey(order),
             Observation::Reported(fact) => self.rulebook.observe(&self.chain, fact),
             Observation::JobFailed { key, reason } => {
                 self.rulebook.excuse(key);
@@ -199,14 +293,38 @@ impl<R: Rulebook> State<R> {
                     parked: false,
                 };
             }
-            Observation::WeightsSent { .. } => self.unsent = None,
+            Observation::Signed { chosen_at, transaction } => self.sending.sign(*chosen_at, transaction.clone()),
+            Observation::Postponed { postponement, .. } => self.sending.postpone(postponement),
+            Observation::Sent(_) => self.sending.mark_sent(),
         }
     }
 
-    fn weigh(&mut self, row: Option<Vec<Weight>>) {
-        self.weighed_at = Some(self.chain.block());
-        self.unsent = row;
-        // Any regular moment would do for forgetting the failures of jobs that have since ended.
+    fn follow(&mut self, change: &Change) {
+        self.chain.apply(change);
+        self.sending.follow(&self.chain, change);
+        let is_hidden = |hotkey| self.quarantines.contains(&Quarantine { block: self.chain.block(), hotkey });
+        if !is_hidden(None) && !is_hidden(change.hotkey()) {
+            self.rulebook.follow(&self.chain, change);
+        }
+    }
+
+    fn obey(&mut self, order: &Order<R>) {
+        self.orders += 1;
+        match order {
+            Order::ChangeRules { from, rules } => self.coming_rules = Some((*from, R::Rules::clone(rules))),
+            Order::Pause => self.chain.pause(true),
+            Order::Resume => self.chain.pause(false),
+            Order::Burn(burn) => {
+                self.is_burning = *burn;
+                self.sending.weigh_again();
+            }
+            Order::Quarantine(quarantine) => _ = self.quarantines.insert(*quarantine),
+            Order::Rulebook(order) => self.rulebook.obey(&self.chain, order),
+        }
+    }
+
+    /// Any regular moment would do for this.
+    fn forget_ended_jobs(&mut self) {
         if !self.troubles.is_empty() {
             self.troubles = self.owed().into_iter().filter_map(|owed| Some((owed.key, owed.trouble?))).collect();
         }
@@ -214,25 +332,34 @@ impl<R: Rulebook> State<R> {
 
     /// All outstanding work. Starting and recovering are both just doing this.
     pub fn owed(&self) -> Vec<Owed<R>> {
-        let mut jobs = self.rulebook.owed();
-        if let (Some(row), Some(chosen_at), true) = (&self.unsent, self.weighed_at, self.chain.is_caught_up()) {
-            jobs.push(Owed::new(
-                format!("weights/{chosen_at}"),
-                chosen_at,
-                Job::SetWeights { chosen_at, row: row.clone() },
-            ));
-        }
+        let mut jobs = if self.is_evaluating() { self.rulebook.owed() } else { Vec::new() };
+        jobs.extend(self.may_send().then(|| self.sending.owed()).flatten());
         for owed in &mut jobs {
             owed.trouble = self.troubles.get(&owed.key).cloned();
-            owed.from = owed.trouble.as_ref().map_or(owed.from, |trouble| trouble.retry_at);
+            owed.from = owed.trouble.as_ref().map_or(owed.from, |trouble| trouble.retry_at.max(owed.from));
         }
         jobs
     }
 
     /// Whether nothing is left to do but parked jobs, and the chain pays what the rules say.
     pub fn is_idle(&self) -> bool {
+        let applied = self.sending.applied.as_ref().map(|(_, row)| row);
         self.rulebook.deadline().is_none()
             && self.owed().iter().all(Owed::is_parked)
-            && self.rulebook.payout(&self.chain).resolve(&self.chain).map_or(true, |row| on_chain(&row) == self.applied)
+            && self.payout().resolve(&self.chain).map_or(true, |row| Some(&on_chain(&row)) == applied)
+    }
+
+    /// What needs a person, as far as the log shows.
+    pub fn alarms(&self) -> Vec<Alarm> {
+        let mut alarms = self.rulebook.alarms();
+        if self.chain.is_dissolved() {
+            alarms.push(Alarm::new("subnet", "the subnet was dissolved; a new one needs a new data directory"));
+        }
+        alarms.extend(self.sending.alarm(self.role.shadow).map(|text| Alarm::new("weights", text)));
+        for Owed { key, trouble, .. } in self.owed().into_iter().filter(Owed::is_parked) {
+            let reason = trouble.map(|trouble| trouble.reason).unwrap_or_default();
+            alarms.push(Alarm::new(format!("parked/{key}"), format!("the job {key} keeps failing: {reason}")));
+        }
+        alarms
     }
 }

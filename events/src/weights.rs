@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Hotkey, Uid, chain::Chain};
 
+/// Weights as the chain stores them.
+pub type Row = Vec<(Uid, u16)>;
+
 /// Who has earned what. The shares and the burn sum to 1.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Payout {
@@ -69,7 +72,6 @@ pub fn quantise(shares: &[f64]) -> Result<Vec<u16>, NoWeights> {
     Ok(shares.iter().map(|share| (share / largest * f64::from(u16::MAX)).round_ties_even() as u16).collect())
 }
 
-/// A row as the chain stores it.
-pub fn on_chain(row: &[Weight]) -> Vec<(Uid, u16)> {
+pub fn on_chain(row: &[Weight]) -> Row {
     row.iter().map(|weight| (weight.uid, weight.value)).collect()
 }

@@ -1,12 +1,18 @@
 //! The layout of a node's data directory, and opening whatever a user names as a log.
 
 use std::{
-    fs::{File, TryLockError},
+    fs::{self, File, TryLockError},
     io::ErrorKind,
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
 };
 
-use crate::{At, Error, Files, Result, Source, Store, durable, export::Export};
+use regnal_events::Digest;
+
+use crate::{
+    At, Error, Files, Result, Source, Store,
+    durable::{self, Access},
+    export::Export,
+};
 
 #[derive(Clone, Debug)]
 pub struct DataDir(PathBuf);
@@ -43,6 +49,38 @@ impl DataDir {
         Files::new(self.0.join("packages"))
     }
 
+    /// Packages on their way.
+    pub fn downloads(&self) -> PathBuf {
+        self.0.join("downloads")
+    }
+
+    pub fn secret(&self) -> PathBuf {
+        self.0.join("secret")
+    }
+
+    /// Holds the operator's socket.
+    pub fn control(&self) -> PathBuf {
+        self.0.join("control")
+    }
+
+    /// Where the suite file with this salted hash is.
+    pub fn suite(&self, salted_hash: &Digest) -> Result<PathBuf> {
+        let note = self.0.join("suites").join(salted_hash.to_string());
+        Ok(fs::read_to_string(&note).at(&note)?.trim_end_matches('\n').into())
+    }
+
+    pub fn note_suite(&self, salted_hash: &Digest, suite: &Path) -> Result<()> {
+        let (dir, suite) = (self.0.join("suites"), path::absolute(suite).at(suite)?);
+        durable::create_dir(&dir)?;
+        durable::write(&dir.join(salted_hash.to_string()), suite.as_os_str().as_encoded_bytes(), Access::Owner)
+    }
+
+    /// Empties the cache of model outputs.
+    pub fn forget_outputs(&self) -> Result<()> {
+        let outputs = self.cache().join("outputs");
+        if outputs.exists() { fs::remove_dir_all(&outputs).at(&outputs) } else { Ok(()) }
+    }
+
     /// Whatever is here can be made again.
     pub fn cache(&self) -> PathBuf {
         self.0.join("cache")
@@ -65,14 +103,23 @@ impl DataDir {
         self.0.join("snapshot")
     }
 
-    fn holds_log(&self) -> bool {
+    pub fn holds_log(&self) -> bool {
         self.head().is_file() || self.sled().join("db").exists()
+    }
+
+    /// Makes the directory, unless it holds anything at all.
+    pub fn create_empty(&self) -> Result<()> {
+        durable::create_dir(&self.0)?;
+        if durable::is_occupied(&self.0, &[])? {
+            return Err(Error::Occupied { path: self.0.clone(), what: "other files" });
+        }
+        Ok(())
     }
 
     /// Makes the directory, unless it is a folder of someone's other files.
     pub(crate) fn create(&self) -> Result<()> {
         durable::create_dir(&self.0)?;
-        if !self.holds_log() && durable::is_occupied(&self.0, "lock")? {
+        if !self.holds_log() && durable::is_occupied(&self.0, &["lock", "secret"])? {
             return Err(Error::Occupied { path: self.0.clone(), what: "other files, and no log" });
         }
         Ok(())

@@ -56,7 +56,10 @@ fn is_draft(entry: &fs::DirEntry) -> bool {
     entry.file_name().as_encoded_bytes().starts_with(b".tmp")
 }
 
-/// Whether a folder holds anything besides drafts and the file called `except`.
-pub(crate) fn is_occupied(dir: &Path, except: &str) -> Result<bool> {
-    Ok(fs::read_dir(dir).at(dir)?.flatten().any(|entry| !is_draft(&entry) && entry.file_name() != except))
+/// Whether a folder holds anything besides drafts and the files named in `except`.
+pub(crate) fn is_occupied(dir: &Path, except: &[&str]) -> Result<bool> {
+    Ok(fs::read_dir(dir)
+        .at(dir)?
+        .flatten()
+        .any(|entry| !is_draft(&entry) && !except.iter().any(|name| entry.file_name() == *name)))
 }

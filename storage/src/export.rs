@@ -82,7 +82,7 @@ impl Writer {
             return Ok(Self { dir, published: checkpoint, size: checkpoint.size, tail });
         }
         durable::create_dir(dir)?;
-        if durable::is_occupied(dir, "checkpoint")? {
+        if durable::is_occupied(dir, &["checkpoint"])? {
             return Err(Error::Occupied { path: dir.into(), what: "other files" });
         }
         let published = Frontier::default().checkpoint();

@@ -8,7 +8,6 @@ use std::{
 
 use regnal_events::Digest;
 use sha2::{Digest as _, Sha256};
-use tempfile::NamedTempFile;
 
 use crate::{
     At, Error, Result,
@@ -20,21 +19,13 @@ pub struct Files {
     dir: PathBuf,
 }
 
-/// A file that disappears unless it is kept.
-pub struct Staged {
-    pub digest: Digest,
-    draft: NamedTempFile,
-}
-
-impl Staged {
-    pub fn path(&self) -> &Path {
-        self.draft.path()
-    }
-}
-
 impl Files {
     pub fn new(dir: PathBuf) -> Self {
         Self { dir }
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     pub fn exists(&self) -> bool {
@@ -46,18 +37,7 @@ impl Files {
     }
 
     /// The file is durable when this returns, and only its owner may read it.
-    pub fn put(&self, content: impl Read) -> Result<Digest> {
-        let staged = self.stage(content)?;
-        let digest = staged.digest;
-        self.keep(staged).map(|()| digest)
-    }
-
-    pub fn keep(&self, staged: Staged) -> Result<()> {
-        durable::publish(staged.draft, &self.path(&staged.digest))
-    }
-
-    /// Copies and hashes a file, so that it can be looked at before it is kept.
-    pub fn stage(&self, mut content: impl Read) -> Result<Staged> {
+    pub fn put(&self, mut content: impl Read) -> Result<Digest> {
         durable::create_dir(&self.dir)?;
         let mut draft = durable::draft(&self.dir, Access::Owner)?;
         let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 18]);
@@ -65,7 +45,16 @@ impl Files {
             hasher.update(&buffer[..length]);
             draft.write_all(&buffer[..length]).at(&self.dir)?;
         }
-        Ok(Staged { digest: hasher.into(), draft })
+        let digest = hasher.into();
+        durable::publish(draft, &self.path(&digest)).map(|()| digest)
+    }
+
+    /// Moves in a file whose hash is known, durably.
+    pub fn adopt(&self, file: &Path, digest: &Digest) -> Result<()> {
+        durable::create_dir(&self.dir)?;
+        fs::File::open(file).and_then(|file| file.sync_all()).at(file)?;
+        fs::rename(file, self.path(digest)).at(file)?;
+        durable::sync_dir(&self.dir)
     }
 
     /// The file, checked against its name, or `None` if it is not here.

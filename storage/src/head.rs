@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use regnal_events::{Digest, codec};
+use regnal_events::codec;
 
 use crate::{
     At, Checkpoint, Error, Frontier, Result,
@@ -60,13 +60,10 @@ impl Head {
 }
 
 fn encode(checkpoint: Checkpoint) -> Vec<u8> {
-    let mut bytes = codec::encode(&(checkpoint.size.to_le_bytes(), checkpoint.root));
-    bytes.extend(Digest::of(&bytes).0);
-    bytes
+    codec::seal(&(checkpoint.size.to_le_bytes(), checkpoint.root))
 }
 
 fn decode(slot: &[u8]) -> Option<Checkpoint> {
     let slot = slot.get(..encode(Frontier::default().checkpoint()).len())?;
-    let (size, root) = codec::decode(slot.split_last_chunk::<32>()?.0).ok()?;
-    Some(Checkpoint { size: u64::from_le_bytes(size), root }).filter(|checkpoint| encode(*checkpoint) == slot)
+    codec::unseal(slot).map(|(size, root)| Checkpoint { size: u64::from_le_bytes(size), root })
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, thread};
 
-use regnal_events::{Digest, FOLD_FINGERPRINT, Rulebook, State, codec};
+use regnal_events::{FOLD_FINGERPRINT, Rulebook, State, codec};
 
 use crate::{
     Batch, Checkpoint, DataDir, Frontier, Result, Source, Store,
@@ -57,18 +57,13 @@ impl Log {
 
     /// Keeps the state that the events so far give.
     pub fn snapshot<R: Rulebook>(&self, state: &State<R>) -> Result<()> {
-        let mut bytes = codec::encode(&(&self.frontier, state));
-        bytes.extend(seal::<R>(&bytes).0);
-        durable::write(&self.snapshot, &bytes, Access::Owner)
+        let snapshot = (FOLD_FINGERPRINT, R::NAME, &self.frontier, codec::encode(state));
+        durable::write(&self.snapshot, &codec::seal(&snapshot), Access::Owner)
     }
 }
 
-fn seal<R: Rulebook>(body: &[u8]) -> Digest {
-    Digest::of_parts(&[FOLD_FINGERPRINT.as_bytes(), R::NAME.as_bytes(), body])
-}
-
 fn decode_snapshot<R: Rulebook>(bytes: &[u8]) -> Option<Replayed<R>> {
-    let (body, _) = bytes.split_last_chunk().filter(|(body, digest)| seal::<R>(body).0 == **digest)?;
-    let (frontier, state) = codec::decode(body).ok()?;
+    let (fold, rulebook, frontier, state): (String, String, _, Vec<u8>) = codec::unseal(bytes)?;
+    let state = (fold == FOLD_FINGERPRINT && rulebook == R::NAME).then(|| codec::decode(&state).ok())??;
     Some(Replayed { frontier, state: Some(state) })
 }

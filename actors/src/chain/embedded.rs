@@ -3,24 +3,25 @@
 //! Everything in it follows from what it is told, except the validator's weights. It keeps those in
 //! files, so telling it the same again rebuilds the same chain.
 
-use std::{cell::RefCell, collections::BTreeMap, fs, path::PathBuf, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, fs, ops::RangeInclusive, path::PathBuf, rc::Rc};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use regnal_events::{
     Block, Blocks, Digest, Hotkey, Uid,
-    chain::{Change, Header},
+    chain::{self, Change, Header},
     codec,
+    sending::{Obstacle, Postponement, Route, Transaction, extrinsic_hash},
+    weights::{Row, Weight, on_chain},
 };
 use regnal_storage::durable::{self, Access};
 
 use super::{Chain, dev_hotkey};
 
+const ERA: Blocks = Blocks(32);
 const TEMPO: u64 = 360;
 const BLOCK_MS: u64 = 12_000;
 /// 2027-01-01T00:00:00Z.
 const GENESIS_MS: u64 = 1_798_761_600_000;
-
-type Row = Vec<(Uid, u16)>;
 
 #[derive(Clone)]
 pub struct Embedded(Rc<RefCell<Ledger>>);
@@ -35,8 +36,8 @@ struct Ledger {
     eventful: BTreeMap<Block, (Digest, Vec<Change>)>,
     /// By uid.
     neurons: Vec<Option<Hotkey>>,
-    /// By the last block that was final when each was taken.
-    weights: BTreeMap<Block, Row>,
+    /// Each transaction's hash and row, by the last block that was final when it was taken.
+    weights: BTreeMap<Block, (Digest, Row)>,
     dir: PathBuf,
 }
 
@@ -47,9 +48,9 @@ impl Embedded {
         for entry in fs::read_dir(&dir)? {
             let entry = entry?;
             if let Ok(block) = entry.file_name().to_string_lossy().parse() {
-                let row = codec::decode(&fs::read(entry.path())?)
-                    .with_context(|| format!("cannot read {}", entry.path().display()))?;
-                weights.insert(Block(block), row);
+                let bytes = fs::read(entry.path())?;
+                let row = row_of(&bytes).with_context(|| format!("cannot read {}", entry.path().display()))?;
+                weights.insert(Block(block), (extrinsic_hash(&bytes), row));
             }
         }
         let chain = Self(Rc::new(RefCell::new(Ledger { weights, dir, ..Ledger::default() })));
@@ -58,6 +59,10 @@ impl Embedded {
         chain.register(dev_hotkey("subnet validator"));
         chain.0.borrow_mut().pending.push(Change::Owner(owner));
         Ok(chain)
+    }
+
+    pub fn header(&self, number: Block) -> Header {
+        self.0.borrow().header(number)
     }
 
     /// The block being built.
@@ -102,8 +107,11 @@ impl Embedded {
     pub fn seal(&self) {
         let ledger = &mut *self.0.borrow_mut();
         let number = ledger.building;
-        let row = number.0.checked_sub(1).and_then(|before| ledger.weights.get(&Block(before)));
-        ledger.pending.extend(row.cloned().map(Change::WeightsApplied));
+        if let Some((hash, row)) = number.0.checked_sub(1).and_then(|before| ledger.weights.get(&Block(before))) {
+            ledger
+                .pending
+                .extend([Change::Included { hash: *hash, failure: None }, Change::WeightsApplied(row.clone())]);
+        }
         if !ledger.pending.is_empty() || !ledger.remarks.is_empty() {
             let content = (ledger.header(number).hash, std::mem::take(&mut ledger.remarks), &ledger.pending);
             let hash = Digest::of(codec::encode(&content));
@@ -130,31 +138,49 @@ impl Ledger {
 }
 
 impl Chain for Embedded {
-    async fn finalized(&self) -> Result<Block> {
+    async fn finalized(&self, _: Block) -> Result<Block> {
         self.0.borrow().finalized()
     }
 
-    async fn block(&self, number: Block) -> Result<(Header, Vec<Change>)> {
-        let ledger = self.0.borrow();
-        ensure!(number < ledger.building, "block {number} is not final");
-        Ok((
-            ledger.header(number),
-            ledger.eventful.get(&number).map(|(_, changes)| changes.clone()).unwrap_or_default(),
-        ))
-    }
-
-    async fn uid(&self, hotkey: &Hotkey) -> Result<Option<Uid>> {
-        Ok(self.0.borrow().uid(hotkey))
-    }
-
-    async fn set_weights(&self, row: Row) -> Result<()> {
-        let ledger = &mut *self.0.borrow_mut();
-        let is_valid = row.is_sorted_by(|a, b| a.0 < b.0)
-            && row.last().is_some_and(|(uid, _)| usize::from(uid.0) < ledger.neurons.len());
-        ensure!(is_valid, "the row is empty, or names a uid twice or one that does not exist");
-        let block = ledger.finalized()?;
-        durable::write(&ledger.dir.join(block.to_string()), &codec::encode(&row), Access::Everyone)?;
-        ledger.weights.insert(block, row);
+    async fn follow(
+        &self,
+        known: &mut chain::Chain,
+        blocks: RangeInclusive<Block>,
+        mut report: impl AsyncFnMut(Header, Vec<Change>) -> Result<()>,
+    ) -> Result<()> {
+        for number in known.head().map_or(blocks.start().0, |head| head.number.0 + 1)..=blocks.end().0 {
+            let header = self.header(Block(number));
+            let changes =
+                self.0.borrow().eventful.get(&header.number).map(|(_, changes)| changes.clone()).unwrap_or_default();
+            report(header, changes.clone()).await?;
+            known.take(header, &changes);
+        }
         Ok(())
     }
+
+    async fn sign(&self, row: &[Weight]) -> Result<Result<Transaction, Postponement>> {
+        let ledger = self.0.borrow();
+        if row.iter().any(|weight| ledger.uid(&weight.hotkey) != Some(weight.uid)) {
+            return Ok(Err(Postponement { until: ledger.building, obstacle: Obstacle::UidMoved }));
+        }
+        let bytes = codec::encode(&(ledger.building, on_chain(row)));
+        Ok(Ok(Transaction { bytes, last_block: ledger.building + ERA, route: Route::Direct }))
+    }
+
+    async fn send(&self, transaction: &Transaction) -> Result<Result<(), String>> {
+        let (ledger, row) = (&mut *self.0.borrow_mut(), row_of(&transaction.bytes)?);
+        let is_valid = row.is_sorted_by(|a, b| a.0 < b.0)
+            && row.last().is_some_and(|(uid, _)| usize::from(uid.0) < ledger.neurons.len());
+        if !is_valid {
+            return Ok(Err("the row is empty, or names a uid twice or one that does not exist".into()));
+        }
+        let block = ledger.finalized()?;
+        durable::write(&ledger.dir.join(block.to_string()), &transaction.bytes, Access::Everyone)?;
+        ledger.weights.insert(block, (extrinsic_hash(&transaction.bytes), row));
+        Ok(Ok(()))
+    }
+}
+
+fn row_of(transaction: &[u8]) -> Result<Row> {
+    Ok(codec::decode::<(Block, Row)>(transaction)?.1)
 }

@@ -1,23 +1,39 @@
 //! The chain, as the node sees it.
 
-mod dev_keys;
 mod embedded;
+mod live;
+
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use regnal_chain::wallet::Signer;
 use regnal_events::{
-    Block, Hotkey, Uid,
-    chain::{Change, Header},
+    Block, Hotkey,
+    chain::{self, Change, Header},
+    sending::{Postponement, Transaction},
+    weights::Weight,
 };
 
-pub use self::{dev_keys::dev_hotkey, embedded::Embedded};
+pub use self::{embedded::Embedded, live::Live};
 
 /// A handle on one subnet of one chain.
 pub trait Chain: Clone + Unpin + 'static {
-    fn finalized(&self) -> impl Future<Output = Result<Block>>;
-    /// A finalized block, and what concerns the subnet in it. The first also gives the metagraph.
-    fn block(&self, number: Block) -> impl Future<Output = Result<(Header, Vec<Change>)>>;
-    /// At the head, finalized or not.
-    fn uid(&self, hotkey: &Hotkey) -> impl Future<Output = Result<Option<Uid>>>;
-    /// Success means that the chain took the row. A later block says when it applies.
-    fn set_weights(&self, row: Vec<(Uid, u16)>) -> impl Future<Output = Result<()>>;
+    /// The finalized head. It is an error to know of none as late as `at_least`.
+    fn finalized(&self, at_least: Block) -> impl Future<Output = Result<Block>>;
+    /// Reports the finalized blocks after `known` to the end of the range, and takes each into
+    /// `known`. With nothing known it begins with the range, and that block gives the metagraph.
+    fn follow(
+        &self,
+        known: &mut chain::Chain,
+        blocks: RangeInclusive<Block>,
+        report: impl AsyncFnMut(Header, Vec<Change>) -> Result<()>,
+    ) -> impl Future<Output = Result<()>>;
+    /// Checks a row against the head, finalized or not, and signs it. Nothing is sent.
+    fn sign(&self, row: &[Weight]) -> impl Future<Output = Result<Result<Transaction, Postponement>>>;
+    /// The inner error is the chain's refusal. A later block says what became of the transaction.
+    fn send(&self, transaction: &Transaction) -> impl Future<Output = Result<Result<(), String>>>;
+}
+
+pub fn dev_hotkey(name: &str) -> Hotkey {
+    Signer::development(name).hotkey()
 }

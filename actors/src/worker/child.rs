@@ -2,6 +2,7 @@
 
 use std::{
     io::BufReader,
+    os::unix::process::CommandExt,
     path::Path,
     process::{self, ChildStdin, Command, Stdio},
     thread,
@@ -33,6 +34,8 @@ impl Child {
         let mut process = Command::new(program)
             .args(["worker-process", "--device", &device.to_string(), "--"])
             .arg(data.root())
+            // A Ctrl-C that reached the child first would be logged as a failed run.
+            .process_group(0)
             .env_clear()
             .envs(inherited)
             .stdin(Stdio::piped())

@@ -35,6 +35,11 @@ pub struct Worker {
 #[rtype("Vec<Result<Answer>>")]
 pub struct Pass(pub Vec<Order>);
 
+/// Ends the child, which frees its memory. The next pass starts another.
+#[derive(Message)]
+#[rtype("()")]
+pub struct Dismiss;
+
 impl Worker {
     pub fn start(program: PathBuf, device: DeviceId, surroundings: Arc<Surroundings>) -> Addr<Self> {
         SyncArbiter::start(1, move || Self {
@@ -63,6 +68,14 @@ impl Worker {
 
 impl Actor for Worker {
     type Context = SyncContext<Self>;
+}
+
+impl Handler<Dismiss> for Worker {
+    type Result = ();
+
+    fn handle(&mut self, _: Dismiss, _: &mut SyncContext<Self>) {
+        self.child = None;
+    }
 }
 
 impl Handler<Pass> for Worker {

@@ -3,13 +3,14 @@
 use anyhow::Result;
 use fastrand::Rng;
 use regnal_events::{
-    Blocks, DeviceKind, Digest, Event, Hardware, Hotkey, Observation, Profile, State, Uid,
+    Blocks, DeviceKind, Digest, Event, Hardware, Hotkey, Observation, Order, Profile, State, Uid,
     chain::{Change, Header},
     gas::{
-        Commitment, Dataset, Fact, Fetched, Gas, Group, Inspection, Lane, Measurement, Outcome, Rules, Run, Tally,
-        Window,
+        self, Commitment, Dataset, Fact, Fetched, Gas, Group, Inspection, Lane, Measurement, Outcome, Rules, Run,
+        Tally, Window,
     },
     jobs::Job,
+    sending::{Route, Transaction},
     weights::on_chain,
 };
 use regnal_storage::Batch;
@@ -50,15 +51,22 @@ impl Workload {
         let Some(owed) = self.state.owed().into_iter().next() else {
             if self.state.chain().head().is_some() && self.state.orders() as u64 <= self.state.chain().block().0 / WEEK
             {
-                return Observation::Ordered(Fact::Announced { lane: Lane::Image, suite: random(&mut self.rng) });
+                let open = gas::Order::Open { lane: Lane::Image, suite: random(&mut self.rng) };
+                return Observation::ordered(Order::Rulebook(open), "the weekly version");
             }
             return self.block();
         };
         Observation::Reported(match owed.job {
-            Job::SetWeights { chosen_at, row } => {
+            Job::Sign { chosen_at, row } => {
+                // A key, a signature and a row.
+                let mut bytes = vec![0; 110 + 4 * row.len()];
+                self.rng.fill(&mut bytes);
+                let transaction = Transaction { bytes, last_block: chosen_at + Blocks(400), route: Route::Direct };
+                self.changes.push(Change::Included { hash: transaction.hash(), failure: None });
                 self.changes.push(Change::WeightsApplied(on_chain(&row)));
-                return Observation::WeightsSent { chosen_at };
+                return Observation::Signed { chosen_at, transaction };
             }
+            Job::Send(transaction) => return Observation::Sent(transaction.hash()),
             Job::Freeze(freeze) => {
                 let dataset = |index| {
                     let (group, label) = (Group::ALL[index % 3], index / 3 % 3);

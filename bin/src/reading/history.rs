@@ -49,7 +49,10 @@ pub fn show(reigns: &[Reign], output: Output) -> Result<()> {
     let row = |reign: &Reign| {
         let blocks =
             format!("{} to {}", reign.from_block, reign.to_block.map_or("now".into(), |block| block.to_string()));
-        let score = format!("{:.4} (v{})", reign.score, reign.window);
+        let score = match (reign.adopted, reign.voided) {
+            (true, _) => "adopted".into(),
+            (_, voided) => format!("{:.4} (v{}){}", reign.score, reign.window, if voided { ", voided" } else { "" }),
+        };
         vec![
             reign.lane.clone(),
             reign.model.clone(),

@@ -1,18 +1,28 @@
-use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
 use regnal_engine::{DeviceChoice, DeviceId, Engine, Survey};
+use regnal_events::{Reference, gas::Gas};
 use regnal_storage::durable::{self, Access};
 use serde_json::json;
 
 use super::EngineArgs;
 use crate::{
     output::{Output, Verdict},
-    rulebooks::RuleArgs,
+    rulebooks::{RuleArgs, with_rulebook},
+    validating::{
+        ConfigArg, DEFAULT_CONFIG,
+        checks::{self, Checks},
+    },
 };
 
-/// Check this machine's devices and cache, and name what is missing
+/// Check the devices and cache and, for a validator, its wallet, chain, store and disk
 #[derive(clap::Args)]
-#[command(after_help = "Example: regnal doctor --device cuda:0")]
+#[command(after_help = "Example: regnal doctor --config regnal.toml")]
 pub struct Doctor {
+    /// A validator's configuration [default: regnal.toml, if there is one]
+    #[arg(long, short, value_name = "FILE", env = "REGNAL_CONFIG")]
+    config: Option<PathBuf>,
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
@@ -21,43 +31,53 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let (reference, cache) = (self.rules.gas()?.reference, self.engine.cache()?);
-        let writable = durable::create_dir(&cache).and_then(|()| durable::draft(&cache, Access::Owner));
-        let mut checks = vec![(
-            "cache".to_owned(),
-            writable.map(|_| cache.display().to_string()).map_err(|error| format!("{error}; pass another --cache")),
-        )];
-
-        let survey = Survey::take();
-        let gpus = match (&survey, self.engine.device) {
-            (Survey::Usable(cards), _) => Ok(cards.join(", ")),
-            (Survey::Absent(_) | Survey::NotBuilt { has_gpu: false }, DeviceChoice::Auto)
-            | (_, DeviceChoice::Only(DeviceId::Cpu)) => Ok(format!("none: {}", survey.obstacle().unwrap_or_default())),
-            _ => Err(survey.obstacle().unwrap_or_default().to_owned()),
-        };
-        let devices = gpus.is_ok().then(|| self.engine.device.resolve());
-        checks.push(("gpus".into(), gpus));
-        for device in devices.transpose()?.into_iter().flatten() {
-            let describe = |engine: Engine| {
-                let standing = if reference.is_met_by(engine.hardware()) { "meets" } else { "is below" };
-                format!(
-                    "{}, which {standing} the rules' reference ({} with {} GiB free)",
-                    engine.hardware().name,
-                    reference.device,
-                    reference.memory_gib
-                )
-            };
-            checks.push((
-                device.to_string(),
-                Engine::open(device, &cache).map(describe).map_err(|fault| fault.to_string()),
-            ));
+        let path = self.config.or_else(|| Some(PathBuf::from(DEFAULT_CONFIG)).filter(|path| path.exists()));
+        let (mut checks, mut device, mut reference) = (Checks::new(), self.engine.device, self.rules.gas()?.reference);
+        if let Some(config) = path.map(|config| ConfigArg { config }.read()).transpose()? {
+            checks = with_rulebook!(config.rules.rulebook, R => checks::of_node::<R>(&config));
+            reference = config.rules::<Gas>()?.reference;
+            if device == DeviceChoice::Auto {
+                device = checks::device(&config)?;
+            }
         }
+        checks.extend(of_devices(device, &self.engine.cache()?, &reference)?);
 
         for (check, outcome) in &checks {
-            let (Ok(detail) | Err(detail)) = outcome;
+            let detail = outcome.as_ref().map_or_else(|error| format!("{error:#}"), Clone::clone);
             output.record(&json!({"check": check, "ok": outcome.is_ok(), "detail": detail}))?;
             output.say(format_args!("{:<8} {check:<7} {detail}", if outcome.is_ok() { "ok" } else { "PROBLEM" }))?;
         }
         Ok(Verdict::of(checks.iter().all(|(_, outcome)| outcome.is_ok())))
     }
+}
+
+fn of_devices(choice: DeviceChoice, cache: &Path, reference: &Reference) -> Result<Checks> {
+    let writable = durable::create_dir(cache).and_then(|()| durable::draft(cache, Access::Owner));
+    let mut checks = vec![(
+        "cache".to_owned(),
+        writable.map(|_| cache.display().to_string()).map_err(|error| anyhow!("{error}; pass another --cache")),
+    )];
+
+    let survey = Survey::take();
+    let gpus = match (&survey, choice) {
+        (Survey::Usable(cards), _) => Ok(cards.join(", ")),
+        (Survey::Absent(_) | Survey::NotBuilt { has_gpu: false }, DeviceChoice::Auto)
+        | (_, DeviceChoice::Only(DeviceId::Cpu)) => Ok(format!("none: {}", survey.obstacle().unwrap_or_default())),
+        _ => Err(anyhow!("{}", survey.obstacle().unwrap_or_default())),
+    };
+    let devices = gpus.is_ok().then(|| choice.resolve());
+    checks.push(("gpus".into(), gpus));
+    for device in devices.transpose()?.into_iter().flatten() {
+        let describe = |engine: Engine| {
+            let standing = if reference.is_met_by(engine.hardware()) { "meets" } else { "is below" };
+            format!(
+                "{}, which {standing} the rules' reference ({} with {} GiB free)",
+                engine.hardware().name,
+                reference.device,
+                reference.memory_gib
+            )
+        };
+        checks.push((device.to_string(), Engine::open(device, cache).map(describe).map_err(Into::into)));
+    }
+    Ok(checks)
 }

@@ -77,7 +77,7 @@ impl EngineArgs {
 }
 
 /// Reports a model's fault. One that is ours is an error, and one that is the miner's a finding.
-fn reject(model: &str, fault: Fault, output: Output) -> Result<Verdict> {
+pub fn reject(model: &str, fault: Fault, output: Output) -> Result<Verdict> {
     if !matches!(fault, Fault::Broken(_)) {
         let remedy = if fault == Fault::OutOfMemory { "; free some, or choose another --device" } else { "" };
         bail!("{}", printable(&format!("{model}: {fault}{remedy}")));

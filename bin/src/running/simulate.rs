@@ -1,7 +1,9 @@
-use std::{env, panic, path::PathBuf, process, sync::Arc};
+use std::{env, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail};
-use regnal_actors::{Competition, Notice, Quantiles, Stage, Surroundings, simulation::Simulation};
+use regnal_actors::{
+    Competition, Notice, Quantiles, Stage, Surroundings, end_process_on_panic, simulation::Simulation,
+};
 use regnal_config::Scenario;
 use regnal_engine::DeviceChoice;
 use regnal_events::{Rulebook, State};
@@ -9,7 +11,7 @@ use regnal_storage::DataDir;
 
 use super::progress::Bar;
 use crate::{
-    output::{Output, Verdict, printable},
+    output::{Output, Verdict, percent, printable},
     reading::history,
     rulebooks::with_rulebook,
 };
@@ -32,12 +34,7 @@ impl Simulate {
     pub fn run(self, output: Output) -> Result<Verdict> {
         let (scenario, devices) = (Scenario::read(&self.scenario)?, self.device.resolve()?);
         eprintln!("Running on {}", devices.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
-        // actix would carry on without an actor that panicked. The log makes it safe to stop anywhere.
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            report(panic);
-            process::exit(2);
-        }));
+        end_process_on_panic();
 
         let bar = Bar::new();
         let shown = bar.clone();
@@ -63,7 +60,7 @@ impl Simulate {
 fn summarise<R: Competition>(state: &State<R>, surroundings: &Surroundings, output: Output) -> Result<Verdict> {
     output.say("")?;
     history::show(&Rulebook::reigns(state.rulebook()), output)?;
-    let (payout, percent) = (state.rulebook().payout(state.chain()), |share: f64| format!("{:.1}%", 100.0 * share));
+    let payout = state.payout();
     let paid = payout.shares.iter().map(|(hotkey, share)| vec![surroundings.name(hotkey), percent(*share)]);
     output.table(
         &[&format!("Paid at block {}", state.chain().block()), "Share"],

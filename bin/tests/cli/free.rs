@@ -3,11 +3,12 @@
 use std::{fs::File, sync::Arc};
 
 use regnal_actors::{
-    Competition, FolderHost, Node, Pacing, Secret, Settings, Surroundings, Timings,
+    Competition, Directive, Node, Origin, Pacing, Secret, Settings, Surroundings, Timings,
     chain::{Embedded, dev_hotkey},
+    packages::{Budget, FolderHost, Shelf},
 };
 use regnal_engine::{DeviceId, package::pack};
-use regnal_events::{Observation, Rulebook, gas::Gas};
+use regnal_events::{Block, Observation, Order, Rulebook, gas::Gas};
 use regnal_storage::{DataDir, Log};
 
 use crate::common::Desk;
@@ -15,15 +16,20 @@ use crate::common::Desk;
 #[test]
 fn two_workers_racing_the_chain_and_a_new_version_reach_the_right_king() {
     let (desk, secret) = (Desk::furnished(), Secret([7; 32]));
-    let suites = ["week-1.yaml", "week-2.yaml"]
-        .map(|name| (Gas::announcement(&secret, &desk.path(name)).unwrap(), desk.path(name)));
     let data = DataDir::new(desk.path("data"));
-    let opened = Log::open::<Gas>(&data).unwrap();
+    let (log, _) = Log::open::<Gas>(&data).unwrap();
+    let rules = "gas".parse::<regnal_config::Preset>().unwrap().rules::<Gas>([]).unwrap();
+    let suites = ["week-1.yaml", "week-2.yaml"].map(|name| {
+        let directive = Directive::open(&desk.path(name));
+        let order = Gas::direct(&secret, &rules, &directive).unwrap();
+        Gas::prepare(&data, &directive, &order).unwrap();
+        Observation::ordered(Order::Rulebook(order), name)
+    });
     let surroundings = Arc::new(Surroundings {
+        shelf: Shelf::new(data.clone(), Budget { bytes: 1 << 30, reserve: 0, past_kings: 0 }),
         data,
         secret,
         host: Box::new(FolderHost(desk.path(""))),
-        suites: suites.iter().map(|((digest, _), path)| (*digest, path.clone())).collect(),
         names: Default::default(),
         timings: Timings::default(),
         notify: Arc::new(drop),
@@ -33,14 +39,14 @@ fn two_workers_racing_the_chain_and_a_new_version_reach_the_right_king() {
         pacing: Pacing::Free,
         devices: vec![DeviceId::Cpu; 2],
         program: env!("CARGO_BIN_EXE_regnal").into(),
+        first_block: Some(Block(0)),
     };
-    let rules = "gas".parse::<regnal_config::Preset>().unwrap().rules::<Gas>([]).unwrap();
 
     let state = actix::System::new().block_on(async {
         let chain = Embedded::open(desk.path("weights")).unwrap();
         chain.seal();
-        let node = Node::start(opened, rules, chain.clone(), settings).await.unwrap();
-        let mut versions = suites.into_iter().map(|((_, fact), _)| Observation::Ordered(fact));
+        let node = Node::<Gas, _>::start(log, Origin::New(rules), Vec::new(), chain.clone(), settings).await.unwrap();
+        let mut versions = suites.into_iter();
         for (index, model) in ["resnet", "hasty-vit", "convnext-a", "convnext-b"].into_iter().enumerate() {
             let (hotkey, key) = (dev_hotkey(model), format!("{model}.zip"));
             let file_hash = pack(&desk.path("models").join(model), File::create(desk.path(&key)).unwrap()).unwrap();

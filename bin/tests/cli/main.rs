@@ -2,9 +2,17 @@
 
 #![cfg(feature = "node")]
 
+mod chain_vectors;
 mod cifake;
 mod common;
 mod demo;
+mod downloads;
+mod following;
 mod free;
 mod miner;
 mod node;
+mod operator;
+mod sdk;
+mod subnet;
+mod validator;
+mod web;

@@ -13,19 +13,30 @@ impl Gas {
             && self.entries.of_hotkey(submission.hotkey).next() == Some(*submission)
     }
 
-    pub(super) fn admission(&self, submission: &Submission, entry: &Entry) -> Option<Verdict> {
+    pub(super) fn admission(&self, chain: &Chain, submission: &Submission, entry: &Entry) -> Option<Verdict> {
         let refusal = match &entry.stage {
-            Stage::Orphaned => Refusal::Deregistered,
-            Stage::Committed if self.used.contains(&submission.hotkey) => Refusal::HotkeyUsed,
+            Stage::Dropped(refusal) => refusal.clone(),
+            Stage::Committed if self.blocked.contains(&submission.heir(chain)) => Refusal::Blocked,
+            Stage::Committed if self.used.contains(&submission.heir(chain)) => Refusal::HotkeyUsed,
             Stage::Committed
                 if self.entries.of_hotkey(submission.hotkey).nth(self.rules.limits.queue) == Some(*submission) =>
             {
                 Refusal::QueueFull
             }
             _ if self.is_superseded(submission, entry) => Refusal::Superseded,
+            // A miner who chooses a dead host must not hold up the lane.
+            Stage::Committed
+                if !entry.aside
+                    && entry.failures >= self.rules.schedule.attempts
+                    && entry.commitment.is_self_hosted() =>
+            {
+                return Some(Verdict::SetAside(*submission));
+            }
             Stage::Fetched(Fetched::Missing(reason)) => Refusal::Missing(reason.clone()),
             Stage::Fetched(Fetched::Found { file_hash, inspection }) => {
-                let owner = self.owner(submission, file_hash).filter(|owner| owner.hotkey != submission.hotkey);
+                let owner = self
+                    .owner(submission, file_hash)
+                    .filter(|owner| *owner < submission && owner.heir(chain) != submission.heir(chain));
                 match (owner, inspection) {
                     _ if !entry.commitment.binds(file_hash, &submission.hotkey) => Refusal::HashMismatch,
                     (_, Inspection::Broken(reason)) => Refusal::Broken(reason.clone()),
@@ -72,7 +83,8 @@ impl Gas {
         else {
             return;
         };
-        self.owners.entry(file_hash).or_insert(*submission);
+        let owner = self.owners.entry(file_hash).or_insert(*submission);
+        *owner = (*owner).min(*submission);
         if let Inspection::Sound { name, lane } = inspection {
             self.entries.identify(submission, Package { file_hash, name, lane });
             self.entries.advance(chain, submission, Stage::Examining);

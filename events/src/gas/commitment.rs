@@ -10,7 +10,7 @@ const SHORT_HASH: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Commitment {
-    /// Where the package is, in the validator's store.
+    /// Where the package is: in the validator's store, or at an address of the miner's choice.
     pub key: String,
     /// Binds the package to the hotkey, so that a copied commitment matches nothing.
     pub hash: String,
@@ -26,6 +26,10 @@ impl Commitment {
         let commitment: Self =
             serde_json::from_slice(text).ok().filter(|_| text.trim_ascii_start().starts_with(b"{"))?;
         [SHORT_HASH, 64].contains(&commitment.hash.len()).then_some(commitment)
+    }
+
+    pub fn is_self_hosted(&self) -> bool {
+        self.key.starts_with("hf:") || self.key.contains("://")
     }
 
     pub fn binds(&self, file_hash: &Digest, hotkey: &Hotkey) -> bool {

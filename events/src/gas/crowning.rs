@@ -23,7 +23,10 @@ enum Turn<'a> {
 
 impl Gas {
     pub(super) fn crowning(&self, chain: &Chain, lane: Lane, throne: &Throne) -> Option<Verdict> {
-        let version = throne.version();
+        if throne.ranks(chain, 1).first().is_some_and(|king| self.blocked.contains(king)) {
+            return Some(Verdict::Deposed { lane, deposal: Deposal::Blocked });
+        }
+        let version = self.window(lane)?.version;
         let defending = throne.king.as_ref().filter(|king| king.version != version);
         if defending.is_some() && throne.defence.as_ref().is_none_or(|defence| defence.version != version) {
             return Some(Verdict::DefenceOpened { lane, version });
@@ -63,7 +66,7 @@ impl Gas {
 
     pub(super) fn patience_ends(&self, entry: &Entry) -> Option<Working> {
         match entry.stage {
-            Stage::Scored { since, .. } => Some(since + self.rules.crown.patience_blocks),
+            Stage::Scored { since, .. } => self.window(entry.lane()?).map(|_| since + self.rules.crown.patience_blocks),
             _ => None,
         }
     }
@@ -98,7 +101,7 @@ impl Gas {
 
     fn end_of_defence(&self, chain: &Chain, lane: Lane, throne: &Throne, king: &King) -> Option<Verdict> {
         let deposal = match &throne.defence.as_ref()?.result {
-            _ if chain.uid(&king.submission.hotkey).is_none() => Deposal::Deregistered,
+            _ if chain.uid(&king.submission.heir(chain)).is_none() => Deposal::Deregistered,
             Some(RunResult::Scored { score, .. }) => return Some(Verdict::Defended { lane, score: *score }),
             Some(RunResult::Failed(reason)) => Deposal::RunFailed(reason.clone()),
             _ if self.defence_deadline(throne)? <= chain.working() => Deposal::OutOfTime,

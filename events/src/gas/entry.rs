@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commitment, Fetched, Lane, RunKind, Submission};
-use crate::{Block, Digest, Hotkey, Working, chain::Chain};
+use super::{Commitment, Fetched, Lane, Refusal, RunKind, Submission};
+use crate::{Block, Digest, Hotkey, Working, chain::Chain, jobs::JobKey};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Entry {
@@ -17,10 +17,12 @@ pub(super) struct Entry {
     pub since: Block,
     /// Whether later results have stopped waiting for it.
     pub aside: bool,
+    /// How often its download has failed.
+    pub failures: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Package {
+pub struct Package {
     pub file_hash: Digest,
     pub name: String,
     pub lane: Lane,
@@ -46,8 +48,8 @@ pub(super) enum Stage {
         version: u32,
         score: f64,
     },
-    /// Its hotkey is gone, and its refusal is due.
-    Orphaned,
+    /// Its hotkey can go no further, and its refusal is due.
+    Dropped(Refusal),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +69,8 @@ impl Entry {
 pub(super) struct Entries {
     in_order: BTreeMap<Submission, Entry>,
     by_hotkey: BTreeSet<(Hotkey, Block)>,
+    /// Each registered hotkey's latest submission that ran, so that its result can be voided.
+    closed: BTreeMap<Hotkey, (Block, Commitment)>,
 }
 
 impl Entries {
@@ -89,9 +93,39 @@ impl Entries {
         self.by_hotkey.range(all).map(|&(hotkey, block)| Submission { block, hotkey })
     }
 
-    pub fn open(&mut self, submission: Submission, commitment: Commitment) {
-        let entry = Entry { commitment, package: None, stage: Stage::Committed, since: submission.block, aside: false };
-        self.in_order.insert(submission, entry);
+    pub fn closed(&self) -> impl Iterator<Item = Submission> {
+        self.closed.iter().map(|(&hotkey, &(block, _))| Submission { block, hotkey })
+    }
+
+    pub fn reopen(&mut self, chain: &Chain, submission: Submission) {
+        if let Some((_, commitment)) = self.closed.remove(&submission.hotkey) {
+            self.open(chain, submission, commitment);
+        }
+    }
+
+    /// Ends all that a registration had under way or on record.
+    pub fn deregister(&mut self, chain: &Chain, hotkey: Hotkey) {
+        self.drop_all(chain, Refusal::Deregistered, |submission, _| submission.heir(chain) == hotkey);
+        self.closed.retain(|&old, (block, _)| chain.heir(old, *block) != hotkey);
+    }
+
+    pub fn drop_all(&mut self, chain: &Chain, refusal: Refusal, is_dropped: impl Fn(&Submission, &Entry) -> bool) {
+        for (_, entry) in self.in_order.iter_mut().filter(|(submission, entry)| is_dropped(submission, entry)) {
+            (entry.stage, entry.since) = (Stage::Dropped(refusal.clone()), chain.block());
+        }
+    }
+
+    pub fn count_failure(&mut self, job: &JobKey) {
+        let mut waiting = self.in_order.iter_mut().filter(|(_, entry)| entry.stage == Stage::Committed);
+        if let Some((_, entry)) = waiting.find(|(submission, _)| submission.fetch_key() == job.0) {
+            entry.failures = entry.failures.saturating_add(1);
+        }
+    }
+
+    pub fn open(&mut self, chain: &Chain, submission: Submission, commitment: Commitment) {
+        let (stage, since) = (Stage::Committed, chain.block());
+        let entry = Entry { commitment, package: None, stage, since, aside: false, failures: 0 };
+        self.in_order.entry(submission).or_insert(entry);
         self.by_hotkey.insert((submission.hotkey, submission.block));
     }
 
@@ -124,6 +158,10 @@ impl Entries {
 
     pub fn close(&mut self, submission: &Submission) -> Option<Package> {
         self.by_hotkey.remove(&(submission.hotkey, submission.block));
-        self.in_order.remove(submission)?.package
+        let entry = self.in_order.remove(submission)?;
+        if entry.package.is_some() && entry.stage != Stage::Dropped(Refusal::Deregistered) {
+            self.closed.insert(submission.hotkey, (submission.block, entry.commitment));
+        }
+        entry.package
     }
 }

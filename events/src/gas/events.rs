@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Lane, Measurement, Window};
-use crate::{Block, Digest, Hotkey, Profile};
+use crate::{Block, Digest, Hotkey, Profile, chain::Chain};
 
 /// Names a commitment. Submissions sort in their order of priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,21 +16,9 @@ pub struct Submission {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fact {
-    /// The operator called for a new benchmark version, from the suite file with this salted hash.
-    Announced {
-        lane: Lane,
-        suite: Digest,
-    },
     Frozen(Window),
-    Fetched {
-        submission: Submission,
-        fetched: Fetched,
-    },
-    Ran {
-        run: RunId,
-        profile: Profile,
-        outcome: Outcome,
-    },
+    Fetched { submission: Submission, fetched: Fetched },
+    Ran { run: RunId, profile: Profile, outcome: Outcome },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,7 +104,7 @@ pub enum Verdict {
     },
     /// Its score is on a version that closed before its turn came.
     Requeued(Submission),
-    /// Later results have waited long enough for it.
+    /// Later results have waited long enough for it, or the host that its miner chose is down.
     SetAside(Submission),
     /// Its turn has come during a defence.
     Held(Submission),
@@ -165,6 +153,9 @@ pub enum Refusal {
     /// We were stuck on it when the hotkey committed again.
     Superseded,
     Deregistered,
+    /// The hotkey was swapped before the exam was passed.
+    Swapped,
+    Blocked,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -172,6 +163,14 @@ pub enum Deposal {
     RunFailed(String),
     OutOfTime,
     Deregistered,
+    Blocked,
+}
+
+impl Submission {
+    /// The hotkey that stands for it now, after any swaps.
+    pub fn heir(&self, chain: &Chain) -> Hotkey {
+        chain.heir(self.hotkey, self.block)
+    }
 }
 
 impl fmt::Display for Submission {

@@ -33,6 +33,12 @@ pub struct Run {
     pub tolerated: Option<u64>,
 }
 
+impl Submission {
+    pub(super) fn fetch_key(&self) -> String {
+        format!("fetch/{self}")
+    }
+}
+
 impl Gas {
     pub(super) fn jobs(&self) -> Vec<Owed<Self>> {
         let mut jobs = Vec::new();
@@ -49,7 +55,7 @@ impl Gas {
             if self.awaits_fetch(&submission) {
                 let fetch =
                     Fetch { submission, commitment: entry.commitment.clone(), limits: self.rules.limits.clone() };
-                jobs.push(Owed::new(format!("fetch/{submission}"), entry.since, Job::Fetch(fetch)));
+                jobs.push(Owed::new(submission.fetch_key(), entry.since, Job::Fetch(fetch)));
             } else if let (Some(id), Some(package)) = (self.run_of(&submission, entry), &entry.package) {
                 jobs.extend(self.run_job(id, package.file_hash, entry.since));
             }
@@ -59,7 +65,7 @@ impl Gas {
 
     fn run_job(&self, id: RunId, file_hash: Digest, since: Block) -> Option<Owed<Self>> {
         let throne = self.thrones.get(&id.lane)?;
-        let (window, exam) = (throne.window.clone()?, &self.rules.exam);
+        let (window, exam) = (self.window(id.lane)?.clone(), &self.rules.exam);
         let (seconds, tolerated) = match id.kind {
             RunKind::Exam => (exam.seconds, Some(exam.tolerated(window.samples(RunKind::Exam)))),
             RunKind::Full | RunKind::Defence => (self.rules.full.seconds, None),

@@ -12,12 +12,14 @@ mod jobs;
 mod lane;
 mod measurement;
 pub mod metrics;
+mod orders;
 pub mod payout;
 mod rules;
 mod runs;
 pub mod sampling;
 mod story;
 mod throne;
+mod views;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,10 +28,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     commitment::Commitment,
+    entry::Package,
     events::{Deposal, Fact, Fetched, Inspection, Outcome, Refusal, RunId, RunKind, Submission, Verdict},
     jobs::{Fetch, Freeze, Run},
     lane::{Group, Lane, MediaType},
     measurement::{Measurement, Output, Outputs, Row, Tally},
+    orders::Order,
     rules::{Composition, Draw, Limits, Rules, ScoreRules, Scoring, Split},
     window::{Dataset, Window},
 };
@@ -38,7 +42,7 @@ use self::{
     throne::Throne,
 };
 use crate::{
-    Digest, Hotkey, Names, Reign, Rulebook, Schedule, Unfit, Working,
+    Alarm, Digest, Hotkey, Names, Need, Reign, Rulebook, Schedule, Unfit, Waiting, Working,
     chain::{Chain, Change},
     jobs::{JobKey, Owed},
     rulebook::require,
@@ -52,6 +56,7 @@ pub struct Gas {
     entries: Entries,
     /// Hotkeys that have had their counted submission in this registration.
     used: BTreeSet<Hotkey>,
+    blocked: BTreeSet<Hotkey>,
     /// Each package's earliest commitment.
     owners: BTreeMap<Digest, Submission>,
     /// The latest commitments that were refused before their package was seen. They still own it.
@@ -61,7 +66,13 @@ pub struct Gas {
 
 impl Gas {
     fn window(&self, lane: Lane) -> Option<&Window> {
-        self.thrones.get(&lane)?.window.as_ref()
+        self.thrones.get(&lane).filter(|throne| !throne.is_withdrawn)?.window.as_ref()
+    }
+
+    fn submit(&mut self, chain: &Chain, submission: Submission, fields: &[Vec<u8>]) {
+        if let (Some(commitment), Some(_)) = (Commitment::parse(&fields.concat()), chain.uid(&submission.hotkey)) {
+            self.entries.open(chain, submission, commitment);
+        }
     }
 }
 
@@ -70,6 +81,7 @@ impl Rulebook for Gas {
 
     type Rules = Rules;
     type Fact = Fact;
+    type Order = Order;
     type Verdict = Verdict;
     type Fetch = Fetch;
     type Freeze = Freeze;
@@ -84,6 +96,7 @@ impl Rulebook for Gas {
             rules,
             entries: Entries::default(),
             used: BTreeSet::new(),
+            blocked: BTreeSet::new(),
             owners: BTreeMap::new(),
             claims: BTreeMap::new(),
             thrones: BTreeMap::new(),
@@ -104,16 +117,30 @@ impl Rulebook for Gas {
 
     fn follow(&mut self, chain: &Chain, change: &Change) {
         match change {
-            Change::Committed { hotkey, fields } if chain.uid(hotkey).is_some() => {
-                if let Some(commitment) = Commitment::parse(&fields.concat()) {
-                    self.entries.open(Submission { block: chain.block(), hotkey: *hotkey }, commitment);
+            Change::Committed { hotkey, fields } => {
+                self.submit(chain, Submission { block: chain.block(), hotkey: *hotkey }, fields)
+            }
+            // The sealed text bound its package from the start, so its priority dates from then.
+            Change::Revealed { hotkey, fields } => {
+                let block = chain.sealed_at(hotkey).unwrap_or(chain.block());
+                self.submit(chain, Submission { block, hotkey: *hotkey }, fields);
+            }
+            Change::Swapped { old, new } => {
+                for marked in [&mut self.used, &mut self.blocked] {
+                    if marked.contains(old) {
+                        marked.insert(*new);
+                    }
                 }
+                self.used.remove(old);
+                // Left in line beside the new hotkey's, these could give one registration two turns.
+                self.entries.drop_all(chain, Refusal::Swapped, |submission, entry| {
+                    submission.hotkey == *old
+                        && matches!(entry.stage, Stage::Committed | Stage::Deferred | Stage::Examining)
+                });
             }
             Change::Deregistered(hotkey) => {
                 self.used.remove(hotkey);
-                for submission in self.entries.of_hotkey(*hotkey).collect::<Vec<_>>() {
-                    self.entries.advance(chain, &submission, Stage::Orphaned);
-                }
+                self.entries.deregister(chain, *hotkey);
             }
             _ => {}
         }
@@ -128,11 +155,11 @@ impl Rulebook for Gas {
 
     fn excuse(&mut self, job: &JobKey) {
         self.thrones.values_mut().for_each(|throne| throne.excuse(job));
+        self.entries.count_failure(job);
     }
 
     fn check(&self, fact: &Fact) -> Result<(), Unfit> {
         match fact {
-            Fact::Announced { .. } => Ok(()),
             Fact::Frozen(window) => {
                 let announced = self.thrones.get(&window.lane).and_then(|throne| throne.announced.as_ref());
                 require!(
@@ -151,7 +178,6 @@ impl Rulebook for Gas {
 
     fn observe(&mut self, chain: &Chain, fact: &Fact) {
         match fact {
-            Fact::Announced { lane, suite } => self.thrones.entry(*lane).or_default().announce(chain, *suite),
             Fact::Frozen(window) => self.thrones.entry(window.lane).or_default().freeze(chain, window, &self.rules),
             Fact::Fetched { submission, fetched } => {
                 self.entries.advance(chain, submission, Stage::Fetched(fetched.clone()))
@@ -160,9 +186,18 @@ impl Rulebook for Gas {
         }
     }
 
+    fn check_order(&self, chain: &Chain, order: &Order) -> Result<(), Unfit> {
+        self.check_gas_order(chain, order)
+    }
+
+    fn obey(&mut self, chain: &Chain, order: &Order) {
+        self.obey_gas_order(chain, order);
+    }
+
     fn due(&self, chain: &Chain) -> Option<Verdict> {
-        let for_entry =
-            |(submission, entry)| self.admission(submission, entry).or_else(|| self.after_run(submission, entry));
+        let for_entry = |(submission, entry)| {
+            self.admission(chain, submission, entry).or_else(|| self.after_run(submission, entry))
+        };
         let for_lane = |(lane, throne): (&Lane, _)| self.crowning(chain, *lane, throne);
         self.entries.iter().find_map(for_entry).or_else(|| self.thrones.iter().find_map(for_lane))
     }
@@ -171,7 +206,7 @@ impl Rulebook for Gas {
         match verdict {
             Verdict::Admitted(submission) | Verdict::Deferred(submission) => self.admit(chain, submission),
             Verdict::Confirmed { submission, .. } => {
-                self.used.insert(submission.hotkey);
+                self.used.insert(submission.heir(chain));
                 self.entries.advance(chain, submission, Stage::Running);
             }
             Verdict::Requeued(submission) => self.entries.advance(chain, submission, Stage::Running),
@@ -211,15 +246,31 @@ impl Rulebook for Gas {
     }
 
     fn payout(&self, chain: &Chain) -> Payout {
-        let kings =
-            self.thrones.iter().map(|(lane, throne)| (*lane, throne.ranks(self.rules.crown.ranks.len()))).collect();
-        payout::payout(&self.rules.split, &self.rules.crown.ranks, &kings, &BTreeMap::new(), chain)
+        let kings = self
+            .thrones
+            .iter()
+            .map(|(lane, throne)| (*lane, throne.ranks(chain, self.rules.crown.ranks.len())))
+            .collect();
+        let is_payable = |hotkey: &Hotkey| chain.uid(hotkey).is_some() && !self.blocked.contains(hotkey);
+        payout::payout(&self.rules.split, &self.rules.crown.ranks, &kings, &BTreeMap::new(), is_payable)
     }
 
     fn reigns(&self) -> Vec<Reign> {
         let mut reigns: Vec<Reign> = self.thrones.values().flat_map(|throne| throne.reigns.clone()).collect();
         reigns.sort_by_key(|reign| reign.from_block);
         reigns
+    }
+
+    fn queue(&self) -> Vec<Waiting> {
+        self.waiting()
+    }
+
+    fn alarms(&self) -> Vec<Alarm> {
+        self.open_alarms()
+    }
+
+    fn need(&self, chain: &Chain, file_hash: &Digest) -> Need {
+        self.need_of(chain, file_hash)
     }
 
     fn evidence(fact: &Fact) -> Option<Digest> {
@@ -247,20 +298,11 @@ impl Rulebook for Gas {
         Ok(())
     }
 
-    /// A failed exam is free, so its packages could otherwise fill the disk.
-    fn discards(&self, verdict: &Verdict) -> Option<Digest> {
-        let (Verdict::ExamFailed { submission, .. } | Verdict::RunFailed { submission, kind: RunKind::Exam, .. }) =
-            verdict
-        else {
-            return None;
-        };
-        let package = self.entries.get(submission)?.package.as_ref()?;
-        let has_reigned =
-            self.thrones.get(&package.lane)?.reigns.iter().any(|reign| reign.file_hash == package.file_hash);
-        (!has_reigned).then_some(package.file_hash)
-    }
-
     fn tell(&self, verdict: &Verdict, names: Names) -> String {
         self.sentence(verdict, names)
+    }
+
+    fn tell_order(&self, order: &Order, names: Names) -> String {
+        order.phrase(names)
     }
 }

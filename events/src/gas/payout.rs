@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Lane, Split};
-use crate::{Hotkey, chain::Chain, weights::Payout};
+use crate::{Hotkey, weights::Payout};
 
 /// `kings` lists each lane's distinct crowned hotkeys, newest first, and nobody while it is vacant.
 pub fn payout(
@@ -11,26 +11,25 @@ pub fn payout(
     ranks: &[f64],
     kings: &BTreeMap<Lane, Vec<Hotkey>>,
     generators: &BTreeMap<Hotkey, f64>,
-    chain: &Chain,
+    is_payable: impl Fn(&Hotkey) -> bool,
 ) -> Payout {
-    let is_registered = |hotkey: &&Hotkey| chain.uid(hotkey).is_some();
+    let can_earn = |hotkey: &&Hotkey| is_payable(hotkey);
     let mut payout = Payout::default();
     for &lane in Lane::ALL {
         let kings = kings.get(&lane).map_or(&[][..], Vec::as_slice);
-        let king = kings.first().filter(is_registered);
+        let king = kings.first().filter(can_earn);
         for (rank, part) in ranks.iter().enumerate() {
             let share = split.share(lane) * part;
             // Nobody moves up: an empty or abandoned rank is the king's, or else it burns.
-            match kings.get(rank).filter(is_registered).or(king) {
+            match kings.get(rank).filter(can_earn).or(king) {
                 Some(hotkey) => payout.pay(*hotkey, share),
                 None => payout.burn += share,
             }
         }
     }
 
-    let earns = |(hotkey, score): &(&Hotkey, &f64)| {
-        **score > 0.0 && is_registered(hotkey) && !payout.shares.contains_key(hotkey)
-    };
+    let earns =
+        |(hotkey, score): &(&Hotkey, &f64)| **score > 0.0 && can_earn(hotkey) && !payout.shares.contains_key(hotkey);
     let earners: Vec<_> = generators.iter().filter(earns).collect();
     let total: f64 = earners.iter().map(|(_, score)| **score).sum();
     if earners.is_empty() {

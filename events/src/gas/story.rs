@@ -10,7 +10,7 @@ impl Gas {
         };
         let king = |lane: &Lane| match self.thrones.get(lane).and_then(|throne| throne.king.as_ref()) {
             Some(king) => format!("{}'s {}", names(&king.submission.hotkey), king.package.name),
-            None => "nobody".into(),
+            None => "the adopted king".into(),
         };
         let percent = |wrong: &u64, answered: &u64| 100.0 - 100.0 * *wrong as f64 / *answered as f64;
         let margin = self.rules.crown.margin;
@@ -73,6 +73,7 @@ impl Gas {
                     Deposal::RunFailed(reason) => reason,
                     Deposal::OutOfTime => "the time for its defence has passed",
                     Deposal::Deregistered => "its hotkey is deregistered",
+                    Deposal::Blocked => "its hotkey is blocked",
                 };
                 format!("{} loses its title: {reason}", king(lane))
             }
@@ -105,5 +106,7 @@ fn reason(refusal: &Refusal, names: Names) -> String {
         Refusal::QueueFull => "the hotkey has too many submissions waiting; commit again later".into(),
         Refusal::Superseded => "the hotkey has made a newer commitment".into(),
         Refusal::Deregistered => "the hotkey is deregistered".into(),
+        Refusal::Swapped => "the hotkey was swapped; commit again with the new one".into(),
+        Refusal::Blocked => "the operator has blocked the hotkey".into(),
     }
 }

@@ -3,18 +3,25 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Measurement, Rules, RunId, RunKind, ScoreRules, Scoring, Submission, Window,
+    Lane, Measurement, Rules, RunId, RunKind, ScoreRules, Scoring, Submission, Window,
     entry::{Package, RunResult},
     metrics::Score,
     payout::distinct,
 };
-use crate::{Block, DeviceKind, Digest, Hotkey, Reign, Working, chain::Chain, jobs::JobKey};
+use crate::{Block, DeviceKind, Digest, Hotkey, Need, Reign, Working, chain::Chain, jobs::JobKey};
+
+/// The version of a king that has no score to its name. Real versions count from 1.
+const UNSCORED: u32 = 0;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Throne {
     /// The next version, until it is frozen.
     pub announced: Option<Announcement>,
     pub window: Option<Window>,
+    /// Whether the operator has closed that window, with no other in its place.
+    pub is_withdrawn: bool,
+    /// The highest version ever announced, so that no number is used twice.
+    latest: u32,
     /// What the window was drawn from, and when.
     pub suite: Digest,
     pub frozen_at: Block,
@@ -24,6 +31,8 @@ pub(super) struct Throne {
     /// What made this window's first score.
     pub device: Option<DeviceKind>,
     pub king: Option<King>,
+    /// The king before, who returns if the crowning is voided.
+    dethroned: Option<King>,
     pub defence: Option<Defence>,
     pub reigns: Vec<Reign>,
 }
@@ -57,13 +66,19 @@ impl Throne {
     }
 
     pub fn announce(&mut self, chain: &Chain, suite: Digest) {
-        let latest = self.announced.as_ref().map_or(self.version(), |announced| announced.version);
-        self.announced = Some(Announcement { version: latest.saturating_add(1), suite, at: chain.block() });
+        self.latest = self.latest.saturating_add(1);
+        self.announced = Some(Announcement { version: self.latest, suite, at: chain.block() });
+    }
+
+    pub fn withdraw(&mut self) {
+        if self.announced.take().is_none() {
+            (self.is_withdrawn, self.defence) = (true, None);
+        }
     }
 
     pub fn freeze(&mut self, chain: &Chain, window: &Window, rules: &Rules) {
         self.suite = self.announced.take().map(|announced| announced.suite).unwrap_or_default();
-        self.window = Some(window.clone());
+        (self.window, self.is_withdrawn) = (Some(window.clone()), false);
         self.frozen_at = chain.block();
         self.formula = Some((rules.score.clone(), rules.lane(window.lane).scoring));
         self.device = None;
@@ -77,25 +92,51 @@ impl Throne {
     }
 
     pub fn crown(&mut self, chain: &Chain, submission: Submission, package: Package, score: f64) {
+        self.enthrone(chain, King { submission, package, score, version: self.version() });
+    }
+
+    fn enthrone(&mut self, chain: &Chain, king: King) {
+        let dethroned = self.king.clone();
         self.vacate(chain);
         self.reigns.push(Reign {
-            lane: package.lane.to_string(),
-            hotkey: submission.hotkey,
-            model: package.name.clone(),
-            score,
+            score: king.score,
             from_block: chain.block(),
-            to_block: None,
-            file_hash: package.file_hash,
-            window: self.version(),
-            defences: 0,
+            window: king.version,
+            ..reign(king.package.lane, king.submission.heir(chain), Some(&king.package))
         });
-        self.king = Some(King { submission, package, score, version: self.version() });
+        (self.king, self.dethroned) = (Some(king), dethroned);
+    }
+
+    pub fn adopt(&mut self, lane: Lane, places: &[Hotkey], king: Option<(Submission, Package)>) {
+        for (rank, hotkey) in places.iter().enumerate().rev() {
+            let package = king.as_ref().map(|(_, package)| package).filter(|_| rank == 0);
+            let to_block = (rank > 0).then_some(Block(0));
+            self.reigns.push(Reign { adopted: true, to_block, ..reign(lane, *hotkey, package) });
+        }
+        self.king = king.map(|(submission, package)| King { submission, package, score: 0.0, version: UNSCORED });
+    }
+
+    /// Strikes out the king's score. If that score took the crown from a rival, the rival has it
+    /// back, and this gives the submission that must win it again. Otherwise the king defends.
+    pub fn void(&mut self, chain: &Chain) -> Option<Submission> {
+        let is_fresh = self.reigns.last().is_some_and(|reign| reign.window == self.version() && reign.defences == 0);
+        let king = self.king.as_mut()?;
+        let Some(rival) = self.dethroned.take().filter(|_| is_fresh) else {
+            (king.version, self.defence) = (UNSCORED, None);
+            return None;
+        };
+        let submission = king.submission;
+        self.reigns.last_mut()?.voided = true;
+        self.enthrone(chain, rival);
+        self.dethroned = None;
+        Some(submission)
     }
 
     pub fn vacate(&mut self, chain: &Chain) {
         self.defence = None;
-        if let (Some(_), Some(reign)) = (self.king.take(), self.reigns.last_mut()) {
-            reign.to_block = Some(chain.block());
+        (self.king, self.dethroned) = (None, None);
+        if let Some(reign) = self.reigns.last_mut() {
+            reign.to_block.get_or_insert(chain.block());
         }
     }
 
@@ -139,7 +180,46 @@ impl Throne {
     }
 
     /// The hotkeys in the paid ranks, king first. A vacant lane has none.
-    pub fn ranks(&self, count: usize) -> Vec<Hotkey> {
-        distinct(self.reigns.iter().rev().map(|reign| reign.hotkey), if self.king.is_some() { count } else { 0 })
+    pub fn ranks(&self, chain: &Chain, count: usize) -> Vec<Hotkey> {
+        let is_vacant = self.reigns.last().is_none_or(|reign| reign.to_block.is_some());
+        distinct(self.line(chain).map(|(hotkey, _)| hotkey), if is_vacant { 0 } else { count })
+    }
+
+    /// The reigns that count, newest first, each with the hotkey that is paid for it.
+    fn line(&self, chain: &Chain) -> impl Iterator<Item = (Hotkey, &Reign)> {
+        let reigns = self.reigns.iter().rev().filter(|reign| !reign.voided);
+        reigns.map(|reign| (chain.heir(reign.hotkey, reign.from_block), reign))
+    }
+
+    pub fn need(&self, chain: &Chain, file_hash: &Digest, paid: usize) -> Need {
+        if self.dethroned.as_ref().is_some_and(|king| king.package.file_hash == *file_hash) {
+            return Need::Now;
+        }
+        let (mut placed, mut unpaid) = (Vec::new(), 0);
+        for (hotkey, reign) in self.line(chain) {
+            let is_paid = placed.len() < paid && !placed.contains(&hotkey);
+            if reign.file_hash == *file_hash {
+                return if is_paid { Need::Now } else { Need::PastKing(unpaid) };
+            }
+            if is_paid { placed.push(hotkey) } else { unpaid += 1 }
+        }
+        Need::None
+    }
+}
+
+/// An open reign with no score or date.
+fn reign(lane: Lane, hotkey: Hotkey, package: Option<&Package>) -> Reign {
+    Reign {
+        lane: lane.to_string(),
+        hotkey,
+        model: package.map_or("(unknown)".into(), |package| package.name.clone()),
+        score: 0.0,
+        from_block: Block(0),
+        to_block: None,
+        file_hash: package.map(|package| package.file_hash).unwrap_or_default(),
+        window: UNSCORED,
+        defences: 0,
+        adopted: false,
+        voided: false,
     }
 }

@@ -144,7 +144,7 @@ fn a_deregistered_king_keeps_the_bar_until_the_next_version() {
 fn a_new_margin_applies_at_once() {
     let (mut subnet, mut rules) = (with_king(0.7), rules());
     rules.crown.margin = 0.0;
-    subnet.observe(Observation::RulesChanged(Box::new(rules)));
+    subnet.change_rules(rules);
     assert_verdicts!(subnet.enter("tie", 0.7), [FellShort { .. }]);
     assert_verdicts!(subnet.enter("a", 0.701), [Crowned { submission, .. }] if submission.hotkey == hotkey("a"));
 }
@@ -153,7 +153,7 @@ fn a_new_margin_applies_at_once() {
 fn a_new_formula_waits_for_the_next_version() {
     let (mut subnet, mut rules) = (with_king(0.7), rules());
     rules.image.scoring = regnal_events::gas::Scoring::Binary;
-    subnet.observe(Observation::RulesChanged(Box::new(rules)));
+    subnet.change_rules(rules);
     assert_verdicts!(subnet.enter("a", 0.65), [FellShort { score, .. }] if (score - 0.65).abs() < 1e-9);
     subnet.new_version();
     assert_verdicts!(subnet.score("king", 0.7), [Defended { score, .. }] if (score - 0.7).abs() > 0.01);

@@ -11,7 +11,7 @@ use regnal_events::{
 use crate::subnet::{SAMPLES, Subnet, assert_verdicts, hotkey, measured, profile};
 
 fn row(subnet: &Subnet) -> Option<Vec<(Uid, u16)>> {
-    subnet.jobs().find_map(|job| if let Job::SetWeights { row, .. } = job { Some(on_chain(&row)) } else { None })
+    subnet.jobs().find_map(|job| if let Job::Sign { row, .. } = job { Some(on_chain(&row)) } else { None })
 }
 
 #[test]

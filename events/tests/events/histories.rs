@@ -2,22 +2,41 @@
 
 use fastrand::Rng;
 use regnal_events::{
-    DeviceKind, Digest, Event, Observation, Rulebook, State,
+    Blocks, DeviceKind, Digest, Event, Observation, Order, Quarantine, Rulebook, State,
+    chain::Change,
     codec::{decode, encode},
-    gas::{Fact, Fetched, Gas, Inspection, Outcome, RunKind},
+    gas::{self, Fact, Fetched, Gas, Inspection, Lane, Outcome, RunKind},
     jobs::{Job, Owed},
+    sending::{Obstacle, Postponement, Route},
 };
 
 use crate::{
     audit::findings,
-    subnet::{Subnet, answered, found, measured, profile, rules, window},
+    subnet::{Subnet, answered, found, hotkey, measured, profile, rules, window},
 };
 
 /// Does a job. The lowest values of `luck` each make it go wrong in some way.
 fn work(subnet: &mut Subnet, owed: Owed<Gas>, luck: u8, score: f64) {
     let fact = match owed.job {
         _ if luck == 0 => return drop(subnet.observe(Observation::JobFailed { key: owed.key, reason: "ours".into() })),
-        Job::SetWeights { chosen_at, .. } => return drop(subnet.observe(Observation::WeightsSent { chosen_at })),
+        Job::Sign { chosen_at, .. } if luck == 1 => {
+            let postponement = Postponement { until: subnet.now() + Blocks(100), obstacle: Obstacle::RateLimit };
+            return drop(subnet.observe(Observation::Postponed { chosen_at, postponement }));
+        }
+        Job::Sign { .. } => {
+            return drop(subnet.sign(if luck < 10 { Route::Timelock { epochs: 1 } } else { Route::Direct }));
+        }
+        Job::Send(transaction) => {
+            let hash = transaction.hash();
+            subnet.observe(Observation::Sent(hash));
+            if luck > 2 {
+                subnet.block(vec![Change::Included {
+                    hash,
+                    failure: (luck == 3).then(|| "SettingWeightsTooFast".into()),
+                }]);
+            }
+            return;
+        }
         Job::Freeze(freeze) => Fact::Frozen(window(freeze.version)),
         Job::Fetch(fetch) => {
             let file_hash = Digest::of(&fetch.commitment.key);
@@ -45,7 +64,7 @@ fn work(subnet: &mut Subnet, owed: Owed<Gas>, luck: u8, score: f64) {
 
 pub fn history(seed: u64) -> Subnet {
     let (mut rng, mut subnet) = (Rng::with_seed(seed), Subnet::new());
-    for _ in 0..300 {
+    for _ in 0..350 {
         let (miner, model) = (format!("miner-{}", rng.u8(..12)), format!("model-{}", rng.u8(..40)));
         match rng.u8(..100) {
             0..20 => drop(subnet.commit(&miner, &model)),
@@ -56,8 +75,32 @@ pub fn history(seed: u64) -> Subnet {
             32 => {
                 let mut rules = rules();
                 (rules.crown.margin, rules.schedule.attempts) = (rng.f64() / 20.0, rng.u32(1..4));
-                subnet.observe(Observation::RulesChanged(Box::new(rules)));
+                subnet.order(Order::ChangeRules { from: subnet.now() + Blocks(rng.u64(..50)), rules: Box::new(rules) });
             }
+            33..37 => {
+                let (hotkey, block) = (hotkey(&miner), subnet.now() + Blocks(1));
+                let orders = [
+                    Order::Pause,
+                    Order::Resume,
+                    Order::Resume,
+                    Order::Resume,
+                    Order::Burn(rng.bool()),
+                    Order::Quarantine(Quarantine { block, hotkey: Some(hotkey) }),
+                    Order::Rulebook(gas::Order::Withdraw(Lane::Image)),
+                    Order::Rulebook(gas::Order::Block(hotkey)),
+                    Order::Rulebook(gas::Order::Unblock(hotkey)),
+                    Order::Rulebook(gas::Order::Void(hotkey)),
+                    Order::Rulebook(gas::Order::Void(hotkey)),
+                ];
+                _ = subnet.try_order(rng.choice(orders).unwrap());
+            }
+            37 => {
+                let (new, chain) = (format!("miner-{}", rng.u8(..12)), subnet.state.chain());
+                if chain.uid(&hotkey(&miner)).is_some() && chain.uid(&hotkey(&new)).is_none() {
+                    subnet.swap(&miner, &new);
+                }
+            }
+            38..40 => _ = subnet.try_order(Order::Resume),
             _ => {
                 if let Some(owed) = rng.choice(subnet.state.owed()) {
                     work(&mut subnet, owed, rng.u8(..20), 0.6 + rng.f64() / 10.0);
@@ -93,7 +136,9 @@ fn replay_equals_the_live_state_and_the_audit_agrees() {
 fn the_queue_drains_once_faults_stop_and_reigns_and_weights_are_sound() {
     for seed in 100..200 {
         let mut subnet = history(seed);
-        for _ in 0..200 {
+        _ = subnet.try_order(Order::Resume);
+        subnet.announce();
+        for _ in 0..300 {
             if let Some(owed) = subnet.state.owed().pop() {
                 work(&mut subnet, owed, u8::MAX, 0.65);
             }
@@ -105,7 +150,7 @@ fn the_queue_drains_once_faults_stop_and_reigns_and_weights_are_sound() {
             reigns.windows(2).all(|pair| pair[0].to_block.is_some_and(|end| end <= pair[1].from_block)),
             "seed {seed}"
         );
-        let row = subnet.state.rulebook().payout(subnet.state.chain()).resolve(subnet.state.chain()).unwrap();
+        let row = subnet.state.payout().resolve(subnet.state.chain()).unwrap();
         assert!((row.iter().map(|weight| weight.share).sum::<f64>() - 1.0).abs() < 1e-12, "seed {seed}");
     }
 }

@@ -4,7 +4,10 @@ mod entry;
 mod faults;
 mod format;
 mod histories;
+mod orders;
 #[path = "../../../vectors/read.rs"]
 mod read;
+mod sending;
 mod subnet;
+mod swaps;
 mod vectors;

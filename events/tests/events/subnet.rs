@@ -1,14 +1,15 @@
 //! A subnet to play the rules on. Miners and models go by name.
 
 use regnal_events::{
-    Block, Blocks, Decision, DeviceKind, Digest, Event, Hardware, Hotkey, Observation, Profile, Rulebook, State, Uid,
-    Unfit,
+    Block, Blocks, Decision, DeviceKind, Digest, Event, Hardware, Hotkey, Observation, Order, Profile, Rulebook, State,
+    Uid, Unfit,
     chain::{Change, Header},
     gas::{
-        Commitment, Dataset, Fact, Fetch, Fetched, Gas, Group, Inspection, Lane, Measurement, Outcome, Rules, Run,
-        RunKind, Tally, Verdict, Window,
+        self, Commitment, Dataset, Fact, Fetch, Fetched, Gas, Group, Inspection, Lane, Measurement, Outcome, Rules,
+        Run, RunKind, Tally, Verdict, Window,
     },
     jobs::Job,
+    sending::{Route, Transaction},
 };
 
 pub const SAMPLES: u32 = 100;
@@ -77,9 +78,19 @@ pub struct Subnet {
 impl Subnet {
     /// With an owner and benchmark version 1.
     pub fn new() -> Self {
+        Self::adopting([])
+    }
+
+    pub fn adopting(orders: impl IntoIterator<Item = gas::Order>) -> Self {
         let mut subnet = Self { state: State::new(rules()), log: vec![Event::genesis(rules())], next_uid: 1 };
+        orders.into_iter().for_each(|order| drop(subnet.direct(order)));
         let owner = hotkey("owner");
-        subnet.block(vec![Change::Registered { hotkey: owner, uid: Uid(0) }, Change::Owner(owner)]);
+        let mut changes = vec![Change::Registered { hotkey: owner, uid: Uid(0) }, Change::Owner(owner)];
+        for reign in subnet.state.rulebook().reigns() {
+            changes.push(Change::Registered { hotkey: reign.hotkey, uid: Uid(subnet.next_uid) });
+            subnet.next_uid += 1;
+        }
+        subnet.block(changes);
         subnet.new_version();
         subnet
     }
@@ -125,7 +136,37 @@ impl Subnet {
     }
 
     pub fn announce(&mut self) {
-        self.observe(Observation::Ordered(Fact::Announced { lane: Lane::Image, suite: Digest::default() }));
+        self.direct(gas::Order::Open { lane: Lane::Image, suite: Digest::default() });
+    }
+
+    pub fn try_order(&mut self, order: Order<Gas>) -> Result<Vec<Verdict>, Unfit> {
+        self.try_observe(Observation::ordered(order, "a test"))
+    }
+
+    pub fn order(&mut self, order: Order<Gas>) -> Vec<Verdict> {
+        self.try_order(order).unwrap()
+    }
+
+    pub fn direct(&mut self, order: gas::Order) -> Vec<Verdict> {
+        self.order(Order::Rulebook(order))
+    }
+
+    pub fn change_rules(&mut self, rules: Rules) {
+        self.order(Order::ChangeRules { from: self.now(), rules: Box::new(rules) });
+    }
+
+    pub fn swap(&mut self, old: &str, new: &str) -> Vec<Verdict> {
+        self.block(vec![Change::Swapped { old: hotkey(old), new: hotkey(new) }])
+    }
+
+    /// Signs the row that is waiting, for 32 blocks.
+    pub fn sign(&mut self, route: Route) -> Transaction {
+        let chosen_at =
+            self.jobs().find_map(|job| if let Job::Sign { chosen_at, .. } = job { Some(chosen_at) } else { None });
+        let transaction =
+            Transaction { bytes: self.log.len().to_le_bytes().into(), last_block: self.now() + Blocks(32), route };
+        self.observe(Observation::Signed { chosen_at: chosen_at.unwrap(), transaction: transaction.clone() });
+        transaction
     }
 
     pub fn new_version(&mut self) -> Vec<Verdict> {
@@ -225,7 +266,7 @@ impl Subnet {
     /// These miners get these percentages of the image lane, and all else burns.
     #[track_caller]
     pub fn assert_pays(&self, percentages: &[(&str, f64)]) {
-        let payout = self.state.rulebook().payout(self.state.chain());
+        let payout = self.state.payout();
         assert_eq!(payout.shares.len(), percentages.len(), "{payout:?}");
         for (miner, percentage) in percentages {
             assert!((payout.shares[&hotkey(miner)] - 0.004 * percentage).abs() < 1e-12, "{miner}: {payout:?}");

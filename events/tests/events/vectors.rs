@@ -126,7 +126,10 @@ fn weights_vectors() {
         let scores: BTreeMap<String, f64> = get(&case["generator_scores"]);
         let scores = scores.iter().map(|(name, score)| (hotkey(name), *score)).collect();
 
-        let actual = match split.validate().map(|()| payout(&split, &ranks, &kings, &scores, &chain).resolve(&chain)) {
+        let actual = match split
+            .validate()
+            .map(|()| payout(&split, &ranks, &kings, &scores, |hotkey| chain.uid(hotkey).is_some()).resolve(&chain))
+        {
             Err(_) => json!({"error": "invalid_split"}),
             Ok(Err(reason)) => json!({"error": if reason == NoWeights::NoBurnUid { "no_burn_uid" } else { "other" }}),
             Ok(Ok(row)) => {

@@ -1,0 +1,42 @@
+//! Getting miners' packages, and keeping them within a budget.
+
+mod download;
+mod folder;
+mod hosts;
+mod shelf;
+pub mod web;
+
+use std::io::Read;
+
+use anyhow::Result;
+
+pub use self::{
+    download::{Download, Wanted},
+    folder::FolderHost,
+    hosts::Hosts,
+    shelf::{Budget, Needs, Shelf, Usage},
+};
+
+pub trait ModelHost: Send + Sync {
+    /// The object under a miner's key, from an offset if the host can do that. An error means that
+    /// the host does not work.
+    fn open(&self, key: &str, from: u64) -> Result<Opened>;
+}
+
+pub enum Opened {
+    /// The miner's fault: the host works, and has nothing that we may take under the key.
+    Missing(String),
+    Content {
+        bytes: Box<dyn Read>,
+        /// The offset at which `bytes` begins.
+        from: u64,
+        /// Of the whole object, if the host says.
+        size: Option<u64>,
+    },
+}
+
+impl Opened {
+    fn nothing_under(key: &str) -> Self {
+        Self::Missing(format!("there is no package under the key {key:?}; upload it, then commit again"))
+    }
+}

@@ -1,0 +1,62 @@
+//! From a configuration to an open log, and what must be recorded before the node starts.
+
+use anyhow::{Result, ensure};
+use regnal_config::NodeConfig;
+use regnal_events::{Digest, Observation, Order, Role, Rulebook, State, rule_changes};
+use regnal_storage::Log;
+
+use crate::{Competition, Directive, Origin, Surroundings};
+
+pub(super) struct Opening<R: Competition> {
+    pub log: Log,
+    pub origin: Origin<R>,
+    pub observations: Vec<Observation<R>>,
+    /// Of the chain that the log follows.
+    pub genesis: Option<Digest>,
+}
+
+pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundings, role: Role) -> Result<Opening<R>> {
+    let (log, state) = Log::open::<R>(&surroundings.data)?;
+    if let Some(state) = state {
+        check_against_log(config, &state)?;
+        let observations = (state.role() != role).then_some(Observation::Configured(role)).into_iter().collect();
+        let genesis = state.chain().subnet().map(|subnet| subnet.genesis);
+        return Ok(Opening { log, origin: Origin::Logged(state.into()), observations, genesis });
+    }
+
+    let (rules, mut observations) = (config.rules::<R>()?, vec![Observation::Configured(role)]);
+    for directive in Directive::at_start(&config.start) {
+        let order = R::direct(&surroundings.secret, &rules, &directive)?;
+        R::prepare(&surroundings.data, &directive, &order)?;
+        observations.push(Observation::ordered(Order::Rulebook(order), "the history begins"));
+    }
+    Ok(Opening { log, origin: Origin::New(rules), observations, genesis: None })
+}
+
+/// Whether this configuration may carry on that history.
+pub fn check_against_log<R: Rulebook>(config: &NodeConfig, state: &State<R>) -> Result<()> {
+    let (data, chain) = (config.data.display(), &config.chain);
+    ensure!(
+        state.role().validator.is_some(),
+        "{data} holds a simulation; give the validator a data directory of its own"
+    );
+    if let Some(subnet) = state.chain().subnet() {
+        ensure!(
+            (subnet.netuid, subnet.mechanism) == (chain.netuid, chain.mechanism)
+                && chain.genesis.is_none_or(|genesis| genesis == subnet.genesis),
+            "{data} follows subnet {}, mechanism {}, of the chain {:.16}; another needs a new data directory",
+            subnet.netuid,
+            subnet.mechanism,
+            subnet.genesis
+        );
+    }
+    let logged = state.coming_rules().map_or(state.rulebook().rules(), |(_, rules)| rules);
+    let changes = rule_changes(logged, &config.rules::<R>()?);
+    ensure!(
+        changes.is_empty(),
+        "the rules differ from those in the log: {}. Undo that and start the node. Then make the edit again, \
+         and record it with `regnal order rules --from BLOCK --reason TEXT`",
+        changes.join(", ")
+    );
+    Ok(())
+}

@@ -1,0 +1,119 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use regnal_actors::{
+    Competition, Directive, Secret,
+    validator::control::{self, Consequences},
+};
+use regnal_config::NodeConfig;
+use regnal_events::{self as events, Block, Hotkey, Quarantine};
+use regnal_storage::DataDir;
+use serde_json::json;
+
+use super::ConfigArg;
+use crate::{
+    output::{Output, Verdict, percent},
+    rulebooks::with_rulebook,
+};
+
+/// Give a running validator an order. It goes into the public log, with its reason
+#[derive(clap::Args)]
+#[command(after_help = "Example: regnal order block 5Grw... --reason \"trained on a leaked holdout\" --dry-run")]
+pub struct Order {
+    #[command(subcommand)]
+    action: Action,
+    /// Why. Anyone will be able to read this, for ever
+    #[arg(long, global = true, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Show what would follow, and change nothing
+    #[arg(long, global = true)]
+    dry_run: bool,
+    #[command(flatten)]
+    config: ConfigArg,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Record the rules that the configuration's [set] now gives
+    Rules {
+        /// The block from which they apply, which must not have passed
+        #[arg(long, value_name = "BLOCK")]
+        from: u64,
+    },
+    /// Open a benchmark version. The king must then defend its title
+    Open { suite: PathBuf },
+    /// Cancel the version being drawn or, if there is none, close the current one
+    Withdraw {
+        #[arg(default_value = "image")]
+        lane: String,
+    },
+    /// Stop evaluating. The chain is still followed, and weights are still set
+    Pause,
+    /// Evaluate again
+    Resume,
+    /// Refuse a hotkey's submissions, take its crown and pay it nothing
+    Block { hotkey: Hotkey },
+    /// Let a blocked hotkey compete and be paid again
+    Unblock { hotkey: Hotkey },
+    /// Strike out the result of a hotkey's latest model, and run it again
+    Void { hotkey: Hotkey },
+    /// Burn all emission, whoever has earned it
+    Burn {
+        /// Pay by the rules again
+        #[arg(long)]
+        end: bool,
+    },
+    /// Hide from the rules a change on chain that makes them panic. The alarm gives the arguments
+    Quarantine {
+        block: u64,
+        /// Whose changes [default: everyone's]
+        #[arg(long)]
+        hotkey: Option<Hotkey>,
+    },
+}
+
+impl Order {
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        let (config, dry_run) = (self.config.read()?, self.dry_run);
+        let Consequences { sentences, shares } = with_rulebook!(config.rules.rulebook, R => self.give::<R>(&config))?;
+        let changes =
+            shares.iter().map(|(payee, before, after)| json!({"payee": payee, "before": before, "after": after}));
+        output.record(&json!({"recorded": !dry_run, "sentences": sentences, "shares": changes.collect::<Vec<_>>()}))?;
+        sentences.iter().try_for_each(|sentence| output.say(sentence))?;
+        for (payee, before, after) in shares {
+            output.say(format_args!("The share of {payee} goes from {} to {}", percent(before), percent(after)))?;
+        }
+        output.say(if dry_run { "This was a dry run, and nothing has changed" } else { "The order is recorded" })?;
+        Ok(Verdict::Done)
+    }
+
+    fn give<R: Competition>(self, config: &NodeConfig) -> Result<Consequences> {
+        let reason = self.reason.or(self.dry_run.then(|| "no reason yet".into()));
+        let reason = reason.context("an order needs --reason, which is published")?;
+        let (data, rules) = (DataDir::new(&config.data), config.rules::<R>()?);
+        let give = |order: events::Order<R>| control::order(&data, &order, &reason, self.dry_run);
+        let directive = match self.action {
+            Action::Rules { from } => {
+                return give(events::Order::ChangeRules { from: Block(from), rules: rules.into() });
+            }
+            Action::Pause => return give(events::Order::Pause),
+            Action::Resume => return give(events::Order::Resume),
+            Action::Burn { end } => return give(events::Order::Burn(!end)),
+            Action::Quarantine { block, hotkey } => {
+                return give(events::Order::Quarantine(Quarantine { block: Block(block), hotkey }));
+            }
+            Action::Open { suite } => Directive::Open { suite },
+            Action::Withdraw { lane } => Directive::Withdraw { lane },
+            Action::Block { hotkey } => Directive::Block(hotkey),
+            Action::Unblock { hotkey } => Directive::Unblock(hotkey),
+            Action::Void { hotkey } => Directive::Void(hotkey),
+        };
+        let order = R::direct(&Secret::read(&data)?, &rules, &directive)?;
+        if !self.dry_run {
+            // An order that would be refused must leave no trace.
+            control::order::<R>(&data, &events::Order::Rulebook(order.clone()), &reason, true)?;
+            R::prepare(&data, &directive, &order)?;
+        }
+        give(events::Order::Rulebook(order))
+    }
+}

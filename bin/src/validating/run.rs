@@ -1,0 +1,37 @@
+use std::env;
+
+use anyhow::Result;
+use regnal_actors::{Secret, end_process_on_panic, validator::Validator};
+use regnal_config::NodeConfig;
+use regnal_engine::DeviceChoice;
+use regnal_storage::DataDir;
+
+use super::{ConfigArg, wallet};
+use crate::{output::Verdict, rulebooks::with_rulebook};
+
+/// Run the validator, until SIGTERM or Ctrl-C. With --json it logs JSON lines
+#[derive(clap::Args)]
+#[command(after_help = "Example: regnal run --config regnal.toml")]
+pub struct Run {
+    #[command(flatten)]
+    config: ConfigArg,
+}
+
+impl Run {
+    pub fn run(self) -> Result<Verdict> {
+        let config = self.config.read()?;
+        // Before anyone is asked for a password.
+        Secret::read(&DataDir::new(&config.data))?;
+        let (devices, keyfile) = (device(&config)?.resolve()?, wallet::unlock(&config.wallet)?);
+        tracing::info!("Running on {}", devices.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+        end_process_on_panic();
+        let rulebook = config.rules.rulebook;
+        let validator = Validator { config, keyfile, devices, program: env::current_exe()? };
+        with_rulebook!(rulebook, R => validator.run::<R>())?;
+        Ok(Verdict::Done)
+    }
+}
+
+pub fn device(config: &NodeConfig) -> Result<DeviceChoice> {
+    config.device.as_deref().unwrap_or("auto").parse().map_err(|problem| anyhow::anyhow!("`device`: {problem}"))
+}

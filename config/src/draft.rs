@@ -1,0 +1,54 @@
+//! The configuration that `regnal init` writes.
+
+use std::{fmt::Write, path::PathBuf};
+
+use regnal_events::{Block, Digest};
+use toml::Value;
+
+use crate::{Adoption, Preset};
+
+/// Paths are written as given, so they must be absolute or relative to the file.
+pub struct Draft {
+    pub rules: Preset,
+    pub data: PathBuf,
+    pub netuid: u16,
+    pub endpoints: Vec<String>,
+    pub genesis: Option<Digest>,
+    pub hotkey: PathBuf,
+    pub store: Option<String>,
+    pub suite: Option<PathBuf>,
+    pub start_block: Option<Block>,
+    pub adopt: Vec<Adoption>,
+}
+
+impl Draft {
+    pub fn text(&self) -> String {
+        let path = |path: &PathBuf| Value::from(path.to_string_lossy().as_ref());
+        // A key with no value is shown as a comment, with an example.
+        let line = |key, value: Option<Value>, example| {
+            value.map_or(format!("# {key} = {example}"), |value| format!("{key} = {value}"))
+        };
+        let mut adopt = String::new();
+        for Adoption { lane, places, package } in &self.adopt {
+            let places = Value::from(places.iter().map(ToString::to_string).collect::<Vec<_>>());
+            let package = line("package", package.as_ref().map(path), "\"king.zip\"");
+            _ = writeln!(adopt, "[[start.adopt]]\nlane = {}\nplaces = {places}\n{package}", Value::from(lane.as_str()));
+        }
+        if adopt.is_empty() {
+            adopt = "# [[start.adopt]]\n# lane = \"image\"\n# places = [\"5Grw...\", \"5FHn...\"]\n# package = \"king.zip\"\n".into();
+        }
+        format!(
+            include_str!("node.toml.in"),
+            rules = Value::from(self.rules.name),
+            data = path(&self.data),
+            netuid = self.netuid,
+            endpoints = Value::from(self.endpoints.clone()),
+            genesis = line("genesis", self.genesis.map(|genesis| genesis.to_string().into()), "\"64 hex digits\""),
+            hotkey = path(&self.hotkey),
+            store = line("store", self.store.clone().map(Value::from), "\"s3://bucket/prefix\""),
+            block = line("block", self.start_block.map(|block| Value::from(block.0 as i64)), "9000000"),
+            suite = line("suite", self.suite.as_ref().map(path), "\"suite.yaml\""),
+            adopt = adopt,
+        )
+    }
+}

@@ -1,0 +1,231 @@
+//! A validator's configuration. `regnal init` writes one with a comment on every key.
+
+use std::{
+    env,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use regnal_events::{Block, Digest, Hotkey, Rulebook};
+use serde::{Deserialize, Deserializer, de};
+use url::{Host, Url};
+
+use crate::{Error, Override, Preset, file};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeConfig {
+    pub rules: Preset,
+    pub data: PathBuf,
+    #[serde(default)]
+    pub mode: Mode,
+    pub device: Option<String>,
+    pub chain: ChainConfig,
+    pub wallet: Wallet,
+    #[serde(default)]
+    pub models: Models,
+    #[serde(default)]
+    pub monitor: Monitor,
+    #[serde(default)]
+    pub start: Start,
+    #[serde(default)]
+    pub set: Override,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Shadow,
+    Live,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChainConfig {
+    pub netuid: u16,
+    #[serde(default)]
+    pub mechanism: u8,
+    pub endpoints: Vec<Url>,
+    #[serde(default)]
+    pub allow_unencrypted: bool,
+    pub genesis: Option<Digest>,
+    #[serde(default)]
+    pub version_key: u64,
+    #[serde(default = "ChainConfig::deadline_seconds")]
+    pub deadline_seconds: f64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wallet {
+    pub hotkey: PathBuf,
+    pub password_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Models {
+    pub store: Option<Store>,
+    pub s3_endpoint: Option<Url>,
+    pub s3_region: String,
+    pub hub: Url,
+    pub hub_token_file: Option<PathBuf>,
+    pub local_network: bool,
+    pub cache_gib: f64,
+    pub reserve_gib: f64,
+    pub past_kings: usize,
+}
+
+/// Where the operator keeps the packages that miners name by a plain key.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Store {
+    Folder(PathBuf),
+    Web(Url),
+    S3 { bucket: String, prefix: String },
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Monitor {
+    pub listen: Option<SocketAddr>,
+    pub webhook: Option<Url>,
+}
+
+/// Read once, when the history begins.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Start {
+    pub block: Option<Block>,
+    pub suite: Option<PathBuf>,
+    pub adopt: Vec<Adoption>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Adoption {
+    pub lane: String,
+    pub places: Vec<Hotkey>,
+    pub package: Option<PathBuf>,
+}
+
+impl NodeConfig {
+    /// Paths in the file are relative to it.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let mut config: Self = file::read(path)?;
+        let dir = path.parent().unwrap_or(Path::new(""));
+        let store = match &mut config.models.store {
+            Some(Store::Folder(folder)) => Some(folder),
+            _ => None,
+        };
+        let optional = [&mut config.wallet.password_file, &mut config.models.hub_token_file, &mut config.start.suite];
+        let packages = config.start.adopt.iter_mut().map(|adoption| &mut adoption.package);
+        let paths = optional.into_iter().chain(packages).flatten().chain(store);
+        for path in paths.chain([&mut config.data, &mut config.wallet.hotkey]) {
+            *path = match (path.strip_prefix("~"), env::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => dir.join(&*path),
+            };
+        }
+        config.check().map_err(|problem| file::at(path, problem))?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        self.chain.check()?;
+        let Models { cache_gib, reserve_gib, hub, s3_endpoint, .. } = &self.models;
+        if !(*cache_gib > 0.0 && *reserve_gib >= 0.0) {
+            return Err("`models.cache_gib` must be above 0, and `models.reserve_gib` at least 0".into());
+        }
+        let web = [
+            ("models.hub", Some(hub)),
+            ("models.s3_endpoint", s3_endpoint.as_ref()),
+            ("monitor.webhook", self.monitor.webhook.as_ref()),
+        ];
+        match web.iter().find(|(_, url)| url.is_some_and(|url| !["http", "https"].contains(&url.scheme()))) {
+            Some((key, _)) => Err(format!("`{key}` must begin with https://")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn rules<R: Rulebook>(&self) -> Result<R::Rules, Error> {
+        self.rules.rules::<R>([&self.set])
+    }
+}
+
+impl ChainConfig {
+    pub fn deadline_seconds() -> f64 {
+        20.0
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        if self.endpoints.is_empty() {
+            return Err("`chain.endpoints` is empty; give at least one, such as \"ws://127.0.0.1:9944\"".into());
+        }
+        if !(0.1..=600.0).contains(&self.deadline_seconds) {
+            return Err("`chain.deadline_seconds` must lie between 0.1 and 600".into());
+        }
+        if self.netuid >= 4096 || self.mechanism >= 16 {
+            return Err("a netuid is below 4096, and a mechanism below 16".into());
+        }
+        for url in &self.endpoints {
+            let is_loopback = match url.host() {
+                Some(Host::Ipv4(address)) => address.is_loopback(),
+                Some(Host::Ipv6(address)) => address.is_loopback(),
+                host => host == Some(Host::Domain("localhost")),
+            };
+            match url.scheme() {
+                "wss" => {}
+                "ws" if is_loopback || self.allow_unencrypted => {}
+                "ws" => {
+                    return Err(format!(
+                        "anyone on the way to {} could forge the chain; use wss://, or set `chain.allow_unencrypted` for a network that you trust",
+                        url.origin().ascii_serialization()
+                    ));
+                }
+                _ => return Err("an endpoint of the chain begins with wss:// or ws://".into()),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Default for Models {
+    fn default() -> Self {
+        Self {
+            store: None,
+            s3_endpoint: None,
+            s3_region: "us-east-1".into(),
+            hub: "https://huggingface.co".parse().expect("it is a URL"),
+            hub_token_file: None,
+            local_network: false,
+            cache_gib: 200.0,
+            reserve_gib: 2.0,
+            past_kings: 10,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Mode {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match String::deserialize(deserializer)?.trim().to_lowercase().as_str() {
+            "shadow" => Ok(Self::Shadow),
+            "live" => Ok(Self::Live),
+            _ => Err(de::Error::custom("the mode is \"shadow\" or \"live\"")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Store {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let Some((scheme, rest)) = text.split_once("://") else { return Ok(Self::Folder(text.into())) };
+        match scheme.to_lowercase().as_str() {
+            "http" | "https" => text.parse().map(Self::Web).map_err(de::Error::custom),
+            "s3" => {
+                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+                Ok(Self::S3 { bucket: bucket.into(), prefix: prefix.trim_matches('/').into() })
+            }
+            _ => Err(de::Error::custom("a store is a folder, https://HOST/PATH or s3://BUCKET/PREFIX")),
+        }
+    }
+}
