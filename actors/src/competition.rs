@@ -13,15 +13,15 @@ use regnal_events::{Block, Digest, Hotkey, Rulebook};
 use regnal_storage::DataDir;
 
 use crate::{
-    Secret, Timings,
-    packages::{ModelHost, Needs, Shelf},
+    Secret, Timings, View,
+    packages::{ModelHost, Shelf},
     worker::{Answer, Order},
 };
 
 /// These block, and run on threads of their own. An error is our fault, and the job is retried; a
 /// miner's fault is a fact like any other. Evidence must be durable before its fact is returned.
 pub trait Competition: Rulebook {
-    fn fetch(surroundings: &Surroundings, needs: Needs, job: &Self::Fetch) -> Result<Self::Fact>;
+    fn fetch(surroundings: &Surroundings, latest: &dyn Fn() -> View<Self>, job: &Self::Fetch) -> Result<Self::Fact>;
     fn freeze(surroundings: &Surroundings, job: &Self::Freeze) -> Result<Self::Fact>;
     fn order(surroundings: &Surroundings, job: &Self::Run) -> Result<Order>;
     fn measure(surroundings: &Surroundings, job: &Self::Run, answer: Answer) -> Result<Self::Fact>;

@@ -67,6 +67,8 @@ pub struct Stop<R: Rulebook>(pub std::marker::PhantomData<R>);
 pub struct Staff<R: Competition> {
     pub journal: Addr<Journal>,
     pub submissions: Recipient<Fetch<R>>,
+    /// Threads of their own, for hosts that may be slow on purpose.
+    pub strangers: Recipient<Fetch<R>>,
     pub freezes: Recipient<Freeze<R>>,
     pub runs: Recipient<Runs<R>>,
     pub outbox: Recipient<Post>,
@@ -212,7 +214,7 @@ impl<R: Competition> Crown<R> {
         let (head, jobs, mut runs) = (self.now.head(), self.now.state.owed(), Vec::new());
         self.now.causes.retain(|key, _| jobs.iter().any(|owed| owed.key == *key));
         let owed = jobs.iter().filter(|owed| matches!(owed.job, Job::Run(_))).map(|owed| owed.key.clone()).collect();
-        for Owed { key, job, from, trouble } in jobs {
+        for Owed { key, job, from, trouble, is_at_miners_mercy } in jobs {
             if from > head || self.under_way.contains(&key) {
                 continue;
             }
@@ -223,6 +225,7 @@ impl<R: Competition> Crown<R> {
                     runs.extend(is_ripe.then(|| Run { key, job, alone: trouble.is_some() }));
                     continue;
                 }
+                Job::Fetch(job) if is_at_miners_mercy => self.staff.strangers.do_send(Fetch(key.clone(), job)),
                 Job::Fetch(job) => self.staff.submissions.do_send(Fetch(key.clone(), job)),
                 Job::Freeze(job) => self.staff.freezes.do_send(Freeze(key.clone(), job)),
                 // Until the chain has been seen, nobody knows how far behind it the log is.

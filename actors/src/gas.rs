@@ -15,8 +15,8 @@ use regnal_storage::{
 };
 
 use crate::{
-    Competition, Directive, Secret, Stage, Surroundings,
-    packages::{Needs, Wanted},
+    Competition, Directive, Secret, Stage, Surroundings, View,
+    packages::Wanted,
     worker::{Answer, Order, read_manifest},
 };
 
@@ -24,8 +24,8 @@ use crate::{
 const MAX_REASON: usize = 500;
 
 impl Competition for Gas {
-    fn fetch(surroundings: &Surroundings, needs: Needs, job: &Fetch) -> Result<Fact> {
-        Ok(Fact::Fetched { submission: job.submission, fetched: download(surroundings, needs, job)? })
+    fn fetch(surroundings: &Surroundings, latest: &dyn Fn() -> View<Gas>, job: &Fetch) -> Result<Fact> {
+        Ok(Fact::Fetched { submission: job.submission, fetched: download(surroundings, latest, job)? })
     }
 
     fn freeze(surroundings: &Surroundings, job: &Freeze) -> Result<Fact> {
@@ -125,7 +125,7 @@ fn salted(secret: &Secret, suite: &Suite) -> Digest {
 
 fn download(
     surroundings: &Surroundings,
-    needs: Needs,
+    latest: &dyn Fn() -> View<Gas>,
     Fetch { submission, commitment, limits }: &Fetch,
 ) -> Result<Fetched> {
     let is_expected = &|file_hash: &Digest| commitment.binds(file_hash, &submission.hotkey);
@@ -134,9 +134,12 @@ fn download(
         key: &commitment.key,
         limit_mib: limits.package_mib,
         is_expected,
+        is_owed: &|| latest().state.rulebook().awaits_fetch(submission),
     };
     let Surroundings { shelf, host, timings, .. } = surroundings;
-    let download = match timings.time(Stage::Download, || shelf.download(&**host, &wanted, needs))? {
+    let download = match timings
+        .time(Stage::Download, || shelf.download(&**host, &wanted, &|file_hash| latest().need(file_hash)))?
+    {
         Ok(download) => download,
         Err(reason) => return Ok(Fetched::Missing(tidy(&reason))),
     };

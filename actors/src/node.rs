@@ -95,9 +95,13 @@ impl<R: Competition, C: Chain> Node<R, C> {
         let windows = Windows::new(surroundings.clone(), reports.clone(), workers.collect()).start();
         let outbox = Outbox { chain: chain.clone(), crown: reports.clone() }.start();
         let submissions = Submissions { surroundings: surroundings.clone(), crown: reports, view: view.clone() };
+        let downloaders = |submissions: Submissions<R>| {
+            SyncArbiter::start(submissions::THREADS, move || submissions.clone()).recipient()
+        };
         let staff = Staff {
             journal: journal.clone(),
-            submissions: SyncArbiter::start(submissions::THREADS, move || submissions.clone()).recipient(),
+            submissions: downloaders(submissions.clone()),
+            strangers: downloaders(submissions),
             freezes: windows.clone().recipient(),
             runs: windows.clone().recipient(),
             outbox: outbox.recipient(),

@@ -10,7 +10,7 @@ use tracing::info_span;
 use crate::{Competition, Surroundings, View, crown::Finished};
 
 /// So that a few large or slow downloads do not hold up the rest.
-pub const THREADS: usize = 8;
+pub const THREADS: usize = 4;
 
 #[derive(Clone)]
 pub struct Submissions<R: Competition> {
@@ -32,7 +32,7 @@ impl<R: Competition> Handler<Fetch<R>> for Submissions<R> {
 
     fn handle(&mut self, Fetch(key, job): Fetch<R>, _: &mut SyncContext<Self>) {
         let _span = info_span!("fetch", %key).entered();
-        let fact = R::fetch(&self.surroundings, &|file_hash| self.view.borrow().need(file_hash), &job);
+        let fact = R::fetch(&self.surroundings, &|| self.view.borrow().clone(), &job);
         Finished(key, fact.map(Observation::Reported)).report(&self.crown);
     }
 }

@@ -32,11 +32,14 @@ pub struct Owed<R: Rulebook> {
     /// The block from which the job may start.
     pub from: Block,
     pub trouble: Option<Trouble>,
+    /// Whether a miner can make it slow or make it fail. It then must not hold up other jobs, or
+    /// call for the operator.
+    pub is_at_miners_mercy: bool,
 }
 
 impl<R: Rulebook> Owed<R> {
     pub fn new(key: String, from: Block, job: Job<R>) -> Self {
-        Self { key: JobKey(key), job, from, trouble: None }
+        Self { key: JobKey(key), job, from, trouble: None, is_at_miners_mercy: false }
     }
 
     pub fn is_parked(&self) -> bool {

@@ -137,7 +137,7 @@ pub struct Reign {
     pub defences: u32,
     /// The operator named it when the log began. It has no score, and perhaps no known package.
     pub adopted: bool,
-    /// The operator struck out the run that won it.
+    /// It does not count: the operator struck out its run, or it was won with a copy.
     pub voided: bool,
 }
 

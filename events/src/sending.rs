@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Block, Blocks, Digest, Rulebook, Schedule, Unfit,
     chain::{Chain, Change},
+    codec,
     jobs::{Job, Owed},
     rulebook::require,
     weights::{NoWeights, Row, Weight, on_chain},
@@ -237,7 +238,9 @@ impl Sending {
             return (!is_sent).then(|| Owed::new(key, *chosen_at, Job::Send(transaction.clone())));
         }
         let (chosen_at, from) = self.weighed_at.zip(self.intended)?;
-        Some(Owed::new(format!("weights/{chosen_at}"), from, Job::Sign { chosen_at, row: self.chosen.clone() }))
+        // Two rows can be chosen in one block, and a signature of the first must not pass for the second.
+        let key = format!("weights/{chosen_at}/{:.8}", Digest::of(codec::encode(&self.chosen)));
+        Some(Owed::new(key, from, Job::Sign { chosen_at, row: self.chosen.clone() }))
     }
 
     pub(crate) fn alarm(&self, is_shadow: bool) -> Option<String> {

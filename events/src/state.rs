@@ -356,7 +356,9 @@ impl<R: Rulebook> State<R> {
             alarms.push(Alarm::new("subnet", "the subnet was dissolved; a new one needs a new data directory"));
         }
         alarms.extend(self.sending.alarm(self.role.shadow).map(|text| Alarm::new("weights", text)));
-        for Owed { key, trouble, .. } in self.owed().into_iter().filter(Owed::is_parked) {
+        for Owed { key, trouble, .. } in
+            self.owed().into_iter().filter(|owed| owed.is_parked() && !owed.is_at_miners_mercy)
+        {
             let reason = trouble.map(|trouble| trouble.reason).unwrap_or_default();
             alarms.push(Alarm::new(format!("parked/{key}"), format!("the job {key} keeps failing: {reason}")));
         }

@@ -31,7 +31,7 @@ impl<R: Rulebook> State<R> {
             Event::Decided(Decision::Ruled(verdict)) => self.rulebook().tell(verdict, names),
             Event::Decided(Decision::RulesChanged) => "The rules change".into(),
             Event::Decided(Decision::Parked(key)) => {
-                format!("ALARM: the job {key} is parked after {} failures", self.trouble(key)?.failures)
+                format!("The job {key} is parked after {} failures", self.trouble(key)?.failures)
             }
             Event::Decided(Decision::WeightsWithheld(reason)) => format!("ALARM: no weights are set, because {reason}"),
             Event::Decided(Decision::WeightsLost(loss)) => format!("ALARM: weights are lost: {loss}"),

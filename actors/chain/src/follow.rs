@@ -282,11 +282,12 @@ impl Activity {
         let (mut uids, mut changes) = (known.uids().clone(), Vec::new());
         for &old in known.uids().keys() {
             let new = self.swaps.iter().fold(old, |hotkey, &(from, to)| if from == hotkey { to } else { hotkey });
-            if new != old && now.contains(&new) && !now.contains(&old) && !uids.contains_key(&new) {
+            let has_left = !now.contains(&old) || self.registered.contains(&old);
+            if new != old && now.contains(&new) && has_left && !uids.contains_key(&new) {
                 let uid = uids.remove(&old);
                 uids.extend(uid.map(|uid| (new, uid)));
                 changes.push(Change::Swapped { old, new });
-            } else if !now.contains(&old) || self.registered.contains(&old) {
+            } else if has_left {
                 uids.remove(&old);
                 changes.push(Change::Deregistered(old));
             }

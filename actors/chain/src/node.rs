@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use subxt::{
     ext::{
         codec::{Decode, Encode},
+        jsonrpsee::ws_client::WsClientBuilder,
         scale_decode::DecodeAsType,
     },
     rpcs::{self, RpcClient, client::RpcParams, methods::legacy::Bytes},
@@ -26,6 +27,8 @@ use crate::{Runtime, items::Item};
 
 /// Metadata is large, and a catch-up needs the runtime of the past besides that of the present.
 const RUNTIMES_KEPT: usize = 3;
+/// A block can have 10 MiB, its events more, and both come as hex.
+const MAX_ANSWER_BYTES: u32 = 128 << 20;
 /// The pool already has these very bytes.
 const ALREADY_IMPORTED: i32 = 1013;
 
@@ -87,11 +90,12 @@ impl Values {
 
 impl Node {
     pub async fn connect(url: &Url, deadline: Duration, runtimes: Rc<Runtimes>) -> Result<Self> {
-        // The configuration has already decided whether this URL may do without TLS.
-        let rpc = timeout(deadline, RpcClient::from_insecure_url(url))
+        let client = WsClientBuilder::new().max_response_size(MAX_ANSWER_BYTES).request_timeout(2 * deadline);
+        let client = timeout(deadline, client.connection_timeout(2 * deadline).build(url))
             .await
             .map_err(|_| anyhow!("no connection within {deadline:?}"))?
-            .map_err(|error| anyhow!("cannot connect ({})", cause(&error)))?;
+            .map_err(|error| anyhow!("cannot connect ({error})"))?;
+        let rpc = RpcClient::new(client);
         let node = Self { rpc, deadline, genesis: Digest::default(), runtimes };
         Ok(Self { genesis: node.hash(Block(0)).await?, ..node })
     }

@@ -18,7 +18,7 @@ use super::{ModelHost, Needs, Opened, Shelf, shelf::Claim};
 const LEAST_BYTES_PER_S: u64 = 256 << 10;
 const GRACE: Duration = Duration::from_secs(60);
 /// Connections in one attempt. Each must bring something new.
-const MAX_CONNECTIONS: usize = 16;
+const MAX_CONNECTIONS: usize = 64;
 
 pub struct Wanted<'a> {
     /// The same at each attempt, so that one can go on from the last.
@@ -27,6 +27,8 @@ pub struct Wanted<'a> {
     pub limit_mib: u64,
     /// Whether a hash is the one that the miner committed to.
     pub is_expected: &'a dyn Fn(&Digest) -> bool,
+    /// Asked every second.
+    pub is_owed: &'a dyn Fn() -> bool,
 }
 
 /// A whole file, which is deleted unless it is kept.
@@ -43,6 +45,7 @@ struct Transfer {
     is_spliced: bool,
     started: Instant,
     received: u64,
+    checked_s: u64,
 }
 
 enum Step {
@@ -68,7 +71,7 @@ impl Shelf {
                     fs::remove_file(&claim.path)?;
                     return Ok(Err(reason));
                 }
-                Step::Broken(_) if transfer.length > before => {}
+                Step::Broken(_) if transfer.length > before => transfer.check_pace(wanted)?,
                 Step::Broken(error) => return Err(error),
                 Step::Whole => {
                     let file_hash = std::mem::take(&mut transfer.hasher).into();
@@ -87,8 +90,15 @@ impl Shelf {
 impl Transfer {
     fn open(path: &Path) -> Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
-        let mut transfer =
-            Self { file, hasher: Sha256::new(), length: 0, is_spliced: false, started: Instant::now(), received: 0 };
+        let mut transfer = Self {
+            file,
+            hasher: Sha256::new(),
+            length: 0,
+            is_spliced: false,
+            started: Instant::now(),
+            received: 0,
+            checked_s: 0,
+        };
         let mut buffer = vec![0; 1 << 18];
         while let length @ 1.. = transfer.file.read(&mut buffer)? {
             transfer.hasher.update(&buffer[..length]);
@@ -134,9 +144,18 @@ impl Transfer {
             self.hasher.update(part);
             self.length += part.len() as u64;
             self.received += part.len() as u64;
-            let due = self.started.elapsed().saturating_sub(GRACE).as_secs() * LEAST_BYTES_PER_S;
+            self.check_pace(wanted)?;
+        }
+    }
+
+    fn check_pace(&mut self, wanted: &Wanted) -> Result<()> {
+        let elapsed = self.started.elapsed();
+        if elapsed.as_secs() > std::mem::replace(&mut self.checked_s, elapsed.as_secs()) {
+            ensure!((wanted.is_owed)(), "it is no longer owed");
+            let due = elapsed.saturating_sub(GRACE).as_secs() * LEAST_BYTES_PER_S;
             ensure!(self.received >= due, "the host sends less than {} KiB a second", LEAST_BYTES_PER_S >> 10);
         }
+        Ok(())
     }
 }
 

@@ -112,7 +112,7 @@ impl Shelf {
             bail!("the packages that must stay fill the cache; raise `models.cache_gib`, or lower `models.past_kings`");
         }
         if is_disk_short()? {
-            bail!("the disk of {} is down to `models.reserve_gib`; free some space", self.data.root().display());
+            bail!("the data directory's disk is down to `models.reserve_gib`; free some space");
         }
         Ok(())
     }

@@ -25,6 +25,8 @@ use ureq::{
 use url::Url;
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
+/// Under TLS one read can be drawn out for days, a byte at a time. A download resumes after this.
+const BODY_PATIENCE: Option<Duration> = Some(Duration::from_secs(600));
 const MAX_REDIRECTS: usize = 8;
 
 /// IANA's special-purpose blocks, multicast, and the IPv6 blocks that carry an IPv4 address.
@@ -86,7 +88,9 @@ fn config() -> ureq::config::ConfigBuilder<ureq::typestate::AgentScope> {
         .max_idle_connections(0)
         .timeout_resolve(PATIENCE)
         .timeout_connect(PATIENCE)
+        .timeout_per_call(BODY_PATIENCE)
         .timeout_recv_response(PATIENCE)
+        .timeout_recv_body(BODY_PATIENCE)
         .timeout_per_read(PATIENCE)
         .timeout_per_write(PATIENCE)
 }

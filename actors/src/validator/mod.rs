@@ -95,6 +95,8 @@ pub fn shelf(data: &DataDir, config: &Models) -> Shelf {
 impl Validator {
     /// Runs until a signal, or until the log cannot be written.
     pub fn run<R: Competition>(self) -> Result<()> {
+        // Each of its many small threads would otherwise pin 2 MiB pages, and triple its memory.
+        _ = rustix::thread::disable_transparent_huge_pages(true);
         let system = actix::System::new();
         let outcome = system.block_on(self.serve::<R>());
         // Dropping it would wait for downloads and draws, which the next start takes up anyway.

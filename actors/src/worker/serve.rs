@@ -14,6 +14,8 @@ const ADMITTED: Limits =
     Limits { package_mib: u64::MAX, input_side: usize::MAX, skipped_share: 1.0, queue: 0, claims: 0 };
 
 pub fn serve(device: DeviceId, data: &DataDir) -> Result<()> {
+    // A validator does without these, and its children inherit that. Kernels are faster with them.
+    _ = rustix::thread::disable_transparent_huge_pages(false);
     let engine = Engine::open(device, &data.cache())?.keeping_samples();
     while let Ok(orders) = receive::<Vec<Order>>(stdin().lock()) {
         let first = orders.first().context("a pass has no runs")?;

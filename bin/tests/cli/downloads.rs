@@ -35,8 +35,13 @@ fn fetch(desk: &Desk, models: &Models, key: &str) -> Result<Result<Digest, Strin
 }
 
 fn keep(shelf: &Shelf, models: &Models, key: &str, needs: &dyn Fn(&Digest) -> Need) -> Result<Result<Digest, String>> {
-    let wanted =
-        Wanted { name: Digest::of(key), key, limit_mib: 1, is_expected: &|hash| *hash == Digest::of(content(0)) };
+    let wanted = Wanted {
+        name: Digest::of(key),
+        key,
+        limit_mib: 1,
+        is_expected: &|hash| *hash == Digest::of(content(0)),
+        is_owed: &|| true,
+    };
     Ok(shelf.download(&Hosts::new(models)?, &wanted, needs)?.map(|download| {
         let file_hash = download.file_hash;
         download.keep().unwrap();

@@ -8,9 +8,10 @@ use rustix::process::Signal;
 
 use crate::subnet::{Subnet, metadata};
 
-fn shadow() -> Subnet {
+fn shadow(deadline_seconds: u64) -> Subnet {
     let mut subnet = Subnet::new();
     subnet.init("").exits(0);
+    subnet.edit("deadline_seconds = 2", &format!("deadline_seconds = {deadline_seconds}"));
     subnet.start();
     subnet
 }
@@ -30,7 +31,7 @@ fn chatter(subnet: &Subnet, blocks: u64) -> Vec<(u64, Change)> {
 #[test]
 #[ignore = "needs the runtime's metadata in REGNAL_SHARED"]
 fn shared_no_block_is_missed_when_an_endpoint_goes_silent_drops_sticks_or_goes_blank() {
-    let (subnet, mut expected) = (shadow(), Vec::new());
+    let (subnet, mut expected) = (shadow(2), Vec::new());
     for fault in [Fault::Silent, Fault::Drops, Fault::StuckAt(0), Fault::Blank] {
         let in_use = subnet.endpoints.iter().find(|endpoint| endpoint.url() == subnet.status().endpoint).unwrap();
         in_use.fail(if fault == Fault::StuckAt(0) { Fault::StuckAt(subnet.ledger().best()) } else { fault });
@@ -52,7 +53,7 @@ fn shared_no_block_is_missed_when_an_endpoint_goes_silent_drops_sticks_or_goes_b
 #[test]
 #[ignore = "needs the runtime's metadata in REGNAL_SHARED"]
 fn shared_pruned_state_is_a_gap_until_an_archive_node_fills_it() {
-    let mut subnet = shadow();
+    let mut subnet = shadow(60);
     subnet.signal(Signal::KILL);
     let expected = chatter(&subnet, 3);
     subnet.ledger().seal(300);
@@ -89,7 +90,7 @@ fn shared_a_runtime_upgrade_that_moves_every_event_loses_none_and_weights_go_on(
 #[test]
 #[ignore = "needs the runtime's metadata in REGNAL_SHARED"]
 fn shared_odd_commitments_and_silent_changes_to_the_metagraph_are_all_seen() {
-    let subnet = shadow();
+    let subnet = shadow(60);
     let [bob, charlie, dave, eve] = ["bob", "charlie", "dave", "eve"].map(dev_hotkey);
     let mut ledger = subnet.ledger();
     let block = ledger.best() + 1;
@@ -105,6 +106,12 @@ fn shared_odd_commitments_and_silent_changes_to_the_metagraph_are_all_seen() {
     ledger.trim(bob);
     ledger.set(&subtensor("SubnetOwnerHotkey").at(NETUID), charlie.0);
     ledger.seal(1);
+    ledger.swap(eve, dave);
+    ledger.register(eve);
+    // Its events are more than a client takes by default.
+    ledger.noise = 60_000;
+    ledger.seal(1);
+    ledger.noise = 0;
     ledger.set_subnet("NetworkRegisteredAt", block);
     ledger.seal(3);
     drop(ledger);
@@ -118,7 +125,9 @@ fn shared_odd_commitments_and_silent_changes_to_the_metagraph_are_all_seen() {
         (block + 1, Change::Owner(charlie)),
         (block + 1, Change::Deregistered(bob)),
         (block + 1, Change::Registered { hotkey: eve, uid: Uid(2) }),
-        (block + 2, Change::Dissolved),
+        (block + 2, Change::Swapped { old: eve, new: dave }),
+        (block + 2, Change::Registered { hotkey: eve, uid: Uid(4) }),
+        (block + 3, Change::Dissolved),
     ];
     assert_eq!(subnet.changes(), expected);
     assert!(subnet.has_alarm("subnet", "dissolved"));

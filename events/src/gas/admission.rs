@@ -8,7 +8,7 @@ use crate::{Digest, chain::Chain};
 
 impl Gas {
     /// A hotkey's submissions go one at a time, since only the first to pass the exam counts.
-    pub(super) fn awaits_fetch(&self, submission: &Submission) -> bool {
+    pub fn awaits_fetch(&self, submission: &Submission) -> bool {
         self.entries.get(submission).is_some_and(|entry| entry.stage == Stage::Committed)
             && self.entries.of_hotkey(submission.hotkey).next() == Some(*submission)
     }
@@ -17,7 +17,7 @@ impl Gas {
         let refusal = match &entry.stage {
             Stage::Dropped(refusal) => refusal.clone(),
             Stage::Committed if self.blocked.contains(&submission.heir(chain)) => Refusal::Blocked,
-            Stage::Committed if self.used.contains(&submission.heir(chain)) => Refusal::HotkeyUsed,
+            Stage::Committed if self.is_used(chain, submission, entry) => Refusal::HotkeyUsed,
             Stage::Committed
                 if self.entries.of_hotkey(submission.hotkey).nth(self.rules.limits.queue) == Some(*submission) =>
             {
@@ -48,6 +48,11 @@ impl Gas {
             _ => return None,
         };
         Some(Verdict::Refused { submission: *submission, refusal })
+    }
+
+    /// Whether the registration's one counted submission is another than this.
+    pub(super) fn is_used(&self, chain: &Chain, submission: &Submission, entry: &Entry) -> bool {
+        !entry.is_counted && self.used.contains(&submission.heir(chain))
     }
 
     /// A hotkey can move on from a submission that we are stuck on, by committing again.
@@ -84,7 +89,18 @@ impl Gas {
             return;
         };
         let owner = self.owners.entry(file_hash).or_insert(*submission);
-        *owner = (*owner).min(*submission);
+        if *submission < *owner {
+            // It was under timelock, and a copy got in meanwhile.
+            *owner = *submission;
+            let author = submission.heir(chain);
+            self.entries.drop_all(chain, Refusal::Copy { of: *submission }, |other, entry| {
+                other.heir(chain) != author
+                    && entry.package.as_ref().is_some_and(|package| package.file_hash == file_hash)
+            });
+            self.thrones
+                .values_mut()
+                .for_each(|throne| throne.strike(chain, |hotkey, hash| hotkey != author && *hash == file_hash));
+        }
         if let Inspection::Sound { name, lane } = inspection {
             self.entries.identify(submission, Package { file_hash, name, lane });
             self.entries.advance(chain, submission, Stage::Examining);

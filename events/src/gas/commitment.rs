@@ -29,7 +29,11 @@ impl Commitment {
     }
 
     pub fn is_self_hosted(&self) -> bool {
-        self.key.starts_with("hf:") || self.key.contains("://")
+        self.key.starts_with("hf:") || self.is_on_own_server()
+    }
+
+    pub fn is_on_own_server(&self) -> bool {
+        self.key.contains("://")
     }
 
     pub fn binds(&self, file_hash: &Digest, hotkey: &Hotkey) -> bool {

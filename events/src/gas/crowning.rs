@@ -23,6 +23,9 @@ enum Turn<'a> {
 
 impl Gas {
     pub(super) fn crowning(&self, chain: &Chain, lane: Lane, throne: &Throne) -> Option<Verdict> {
+        if throne.reigns.last().is_some_and(|reign| reign.voided && reign.to_block.is_none()) {
+            return Some(Verdict::Deposed { lane, deposal: Deposal::Copy });
+        }
         if throne.ranks(chain, 1).first().is_some_and(|king| self.blocked.contains(king)) {
             return Some(Verdict::Deposed { lane, deposal: Deposal::Blocked });
         }

@@ -19,6 +19,8 @@ pub(super) struct Entry {
     pub aside: bool,
     /// How often its download has failed.
     pub failures: u32,
+    /// Whether it has already used up its hotkey, and runs again because its result was voided.
+    pub is_counted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,10 +99,12 @@ impl Entries {
         self.closed.iter().map(|(&hotkey, &(block, _))| Submission { block, hotkey })
     }
 
-    pub fn reopen(&mut self, chain: &Chain, submission: Submission) {
-        if let Some((_, commitment)) = self.closed.remove(&submission.hotkey) {
-            self.open(chain, submission, commitment);
-        }
+    pub fn reopen(&mut self, chain: &Chain, submission: Submission, is_counted: bool) -> Option<&Commitment> {
+        let (_, commitment) = self.closed.remove(&submission.hotkey)?;
+        self.open(chain, submission, commitment);
+        let entry = self.in_order.get_mut(&submission)?;
+        entry.is_counted = is_counted;
+        Some(&entry.commitment)
     }
 
     /// Ends all that a registration had under way or on record.
@@ -124,7 +128,7 @@ impl Entries {
 
     pub fn open(&mut self, chain: &Chain, submission: Submission, commitment: Commitment) {
         let (stage, since) = (Stage::Committed, chain.block());
-        let entry = Entry { commitment, package: None, stage, since, aside: false, failures: 0 };
+        let entry = Entry { commitment, package: None, stage, since, aside: false, failures: 0, is_counted: false };
         self.in_order.entry(submission).or_insert(entry);
         self.by_hotkey.insert((submission.hotkey, submission.block));
     }

@@ -164,6 +164,8 @@ pub enum Deposal {
     OutOfTime,
     Deregistered,
     Blocked,
+    /// An earlier commitment of its package has come out of its timelock.
+    Copy,
 }
 
 impl Submission {

@@ -55,7 +55,8 @@ impl Gas {
             if self.awaits_fetch(&submission) {
                 let fetch =
                     Fetch { submission, commitment: entry.commitment.clone(), limits: self.rules.limits.clone() };
-                jobs.push(Owed::new(submission.fetch_key(), entry.since, Job::Fetch(fetch)));
+                let owed = Owed::new(submission.fetch_key(), entry.since, Job::Fetch(fetch));
+                jobs.push(Owed { is_at_miners_mercy: entry.commitment.is_on_own_server(), ..owed });
             } else if let (Some(id), Some(package)) = (self.run_of(&submission, entry), &entry.package) {
                 jobs.extend(self.run_job(id, package.file_hash, entry.since));
             }

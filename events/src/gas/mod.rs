@@ -135,6 +135,7 @@ impl Rulebook for Gas {
                 // Left in line beside the new hotkey's, these could give one registration two turns.
                 self.entries.drop_all(chain, Refusal::Swapped, |submission, entry| {
                     submission.hotkey == *old
+                        && !entry.is_counted
                         && matches!(entry.stage, Stage::Committed | Stage::Deferred | Stage::Examining)
                 });
             }
@@ -196,7 +197,7 @@ impl Rulebook for Gas {
 
     fn due(&self, chain: &Chain) -> Option<Verdict> {
         let for_entry = |(submission, entry)| {
-            self.admission(chain, submission, entry).or_else(|| self.after_run(submission, entry))
+            self.admission(chain, submission, entry).or_else(|| self.after_run(chain, submission, entry))
         };
         let for_lane = |(lane, throne): (&Lane, _)| self.crowning(chain, *lane, throne);
         self.entries.iter().find_map(for_entry).or_else(|| self.thrones.iter().find_map(for_lane))

@@ -104,9 +104,12 @@ impl Gas {
                     Some(Standing::Closed(submission)) => Some(submission),
                     None => None,
                 };
-                if let Some(submission) = again {
-                    self.used.remove(hotkey);
-                    self.entries.reopen(chain, submission);
+                if let Some(submission) = again
+                    && let Some(commitment) = self.entries.reopen(chain, submission, self.used.contains(hotkey))
+                {
+                    let was_theirs =
+                        |holder, file_hash: &_| holder == *hotkey && commitment.binds(file_hash, &submission.hotkey);
+                    self.thrones.values_mut().for_each(|throne| throne.strike(chain, was_theirs));
                 }
             }
             Order::Adopt { lane, places, package } => {

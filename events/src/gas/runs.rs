@@ -1,7 +1,7 @@
 //! Exams and full runs: which results count, whose fault a failure is, and what follows.
 
 use super::{
-    Gas, Measurement, Outcome, RunId, RunKind, Submission, Tally, Verdict, Window,
+    Gas, Measurement, Outcome, Refusal, RunId, RunKind, Submission, Tally, Verdict, Window,
     entry::{Entry, RunResult, Stage},
 };
 use crate::{Profile, Unfit, chain::Chain, rulebook::require};
@@ -101,11 +101,13 @@ impl Gas {
         }
     }
 
-    pub(super) fn after_run(&self, submission: &Submission, entry: &Entry) -> Option<Verdict> {
+    pub(super) fn after_run(&self, chain: &Chain, submission: &Submission, entry: &Entry) -> Option<Verdict> {
         let submission = *submission;
         Some(match entry.stage {
             Stage::Ran(_, RunResult::Answered { wrong, answered, finished }) => {
-                if finished && self.rules.exam.passes(wrong, answered) {
+                if self.is_used(chain, &submission, entry) {
+                    Verdict::Refused { submission, refusal: Refusal::HotkeyUsed }
+                } else if finished && self.rules.exam.passes(wrong, answered) {
                     Verdict::Confirmed { submission, wrong, answered }
                 } else {
                     Verdict::ExamFailed { submission, wrong, answered }

@@ -74,6 +74,7 @@ impl Gas {
                     Deposal::OutOfTime => "the time for its defence has passed",
                     Deposal::Deregistered => "its hotkey is deregistered",
                     Deposal::Blocked => "its hotkey is blocked",
+                    Deposal::Copy => "another hotkey committed to its package first, under timelock",
                 };
                 format!("{} loses its title: {reason}", king(lane))
             }

@@ -132,6 +132,14 @@ impl Throne {
         Some(submission)
     }
 
+    /// Voids the reigns that a hotkey had with a package. If one of them lasts, its end falls due.
+    pub fn strike(&mut self, chain: &Chain, is_struck: impl Fn(Hotkey, &Digest) -> bool) {
+        for reign in &mut self.reigns {
+            reign.voided |= is_struck(chain.heir(reign.hotkey, reign.from_block), &reign.file_hash);
+        }
+        self.dethroned.take_if(|king| is_struck(king.submission.heir(chain), &king.package.file_hash));
+    }
+
     pub fn vacate(&mut self, chain: &Chain) {
         self.defence = None;
         (self.king, self.dethroned) = (None, None);

@@ -103,6 +103,18 @@ fn voiding_a_loss_or_a_first_king_runs_the_model_again() {
 }
 
 #[test]
+fn voiding_a_former_king_ends_its_pay_and_gives_it_no_second_submission() {
+    let mut subnet = Subnet::new();
+    subnet.enter("former", 0.7);
+    subnet.enter("king", 0.9);
+    subnet.direct(gas::Order::Void(hotkey("former")));
+    subnet.assert_pays(&[("king", 100.0)]);
+    subnet.fetch_as("former", gas::Fetched::Missing("deleted".into()));
+    assert_verdicts!(subnet.commit("former", "another"), [Refused { refusal: Refusal::HotkeyUsed, .. }]);
+    assert_verdicts!(subnet.direct(gas::Order::Void(hotkey("king"))), [DefenceOpened { .. }]);
+}
+
+#[test]
 fn a_withdrawn_version_runs_and_judges_nothing_and_its_king_is_still_paid() {
     let mut subnet = Subnet::new();
     subnet.enter("king", 0.7);

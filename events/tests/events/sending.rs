@@ -47,6 +47,17 @@ fn no_second_transaction_is_signed_until_a_final_block_shows_the_first_to_have_e
 }
 
 #[test]
+fn two_rows_of_one_block_are_two_jobs() {
+    let mut subnet = Subnet::new();
+    subnet.enter("king", 0.7);
+    let keys = [true, false].map(|burn| {
+        subnet.order(regnal_events::Order::Burn(burn));
+        subnet.state.owed().remove(0).key
+    });
+    assert_ne!(keys[0], keys[1]);
+}
+
+#[test]
 fn someone_elses_transaction_with_the_hotkey_settles_nothing() {
     let mut subnet = Subnet::new();
     let ours = subnet.sign(Route::Direct);

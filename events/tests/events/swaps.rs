@@ -3,10 +3,10 @@
 use regnal_events::{
     Digest, Observation,
     chain::Change,
-    gas::{Commitment, Refusal, Verdict::*},
+    gas::{Commitment, Deposal, Refusal, Verdict::*},
 };
 
-use crate::subnet::{Subnet, assert_verdicts, hotkey};
+use crate::subnet::{Subnet, answered, assert_verdicts, hotkey};
 
 #[test]
 fn a_crown_follows_its_registration_to_a_new_hotkey_and_never_back_to_the_old() {
@@ -39,16 +39,26 @@ fn a_swap_keeps_a_passed_exam_and_lets_an_unpassed_package_be_committed_again() 
 }
 
 #[test]
-fn a_timelocked_commitment_has_the_priority_of_the_block_that_sealed_it() {
-    let (mut subnet, author) = (Subnet::new(), hotkey("author"));
-    subnet.write("author", b"");
-    subnet.block(vec![Change::Committed { hotkey: author, fields: vec![] }, Change::Sealed(author)]);
-    let sealed_at = subnet.now();
-    subnet.commit("copier", "m");
-    subnet.fetch("copier");
-    let text = Commitment::new("m".into(), &Digest::of("m"), &author).to_string();
-    subnet.block(vec![Change::Revealed { hotkey: author, fields: vec![text.into()] }]);
-    assert_verdicts!(subnet.fetch("author"), [Admitted(submission)] if submission.block == sealed_at);
+fn a_timelocked_commitment_takes_its_package_back_from_a_later_copy_however_far_that_got() {
+    for is_crowned in [false, true] {
+        let (mut subnet, author) = (Subnet::new(), hotkey("author"));
+        subnet.write("author", b"");
+        subnet.block(vec![Change::Committed { hotkey: author, fields: vec![] }, Change::Sealed(author)]);
+        let sealed_at = subnet.now();
+        subnet.qualify("copier", "m");
+        if is_crowned {
+            subnet.score("copier", 0.9);
+        }
+        let text = Commitment::new("m".into(), &Digest::of("m"), &author).to_string();
+        subnet.block(vec![Change::Revealed { hotkey: author, fields: vec![text.into()] }]);
+        assert_verdicts!(
+            subnet.fetch("author"),
+            [Admitted(submission), Refused { refusal: Refusal::Copy { .. }, .. } | Deposed { deposal: Deposal::Copy, .. }] if submission.block == sealed_at
+        );
+        subnet.run("author", answered(0));
+        subnet.score("author", 0.9);
+        subnet.assert_pays(&[("author", 100.0)]);
+    }
 }
 
 #[test]
@@ -63,6 +73,7 @@ fn a_miners_dead_host_waits_aside_but_our_own_store_keeps_its_place_in_line() {
             subnet.observe(Observation::JobFailed { key, reason: "no answer".into() });
         }
         assert_eq!(subnet.kings().len(), usize::from(is_set_aside));
+        assert_eq!(subnet.state.alarms().len(), usize::from(!is_set_aside));
         assert_verdicts!(subnet.fetch("first"), [Admitted(_)]);
     }
 }
