@@ -9,11 +9,11 @@ use std::{
 use anyhow::Result;
 use regnal_config::{Adoption, Start};
 use regnal_engine::Progress;
-use regnal_events::{Block, Digest, Hotkey, Rulebook};
-use regnal_storage::DataDir;
+use regnal_events::{Block, Digest, Hotkey, Rulebook, evidence::Seal};
+use regnal_storage::{DataDir, Notary};
 
 use crate::{
-    Secret, Timings, View,
+    Secret, Sharing, Timings, View,
     packages::{ModelHost, Shelf},
     worker::{Answer, Order},
 };
@@ -21,13 +21,29 @@ use crate::{
 /// These block, and run on threads of their own. An error is our fault, and the job is retried; a
 /// miner's fault is a fact like any other. Evidence must be durable before its fact is returned.
 pub trait Competition: Rulebook {
+    /// Whether it needs devices, a suite and a source of packages.
+    const RUNS_MODELS: bool = true;
+
     fn fetch(surroundings: &Surroundings, latest: &dyn Fn() -> View<Self>, job: &Self::Fetch) -> Result<Self::Fact>;
     fn freeze(surroundings: &Surroundings, job: &Self::Freeze) -> Result<Self::Fact>;
     fn order(surroundings: &Surroundings, job: &Self::Run) -> Result<Order>;
     fn measure(surroundings: &Surroundings, job: &Self::Run, answer: Answer) -> Result<Self::Fact>;
+    /// Gives the hash and bytes of each sample that a fact lists under a seal.
+    fn read_samples(
+        _data: &DataDir,
+        _fact: &Self::Fact,
+        _seal: &Seal,
+        _visit: &mut dyn FnMut(&Digest, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        Ok(())
+    }
+    /// Whether the samples of the current windows are where they were.
+    fn check_samples(&self, _data: &DataDir) -> Result<()> {
+        Ok(())
+    }
 
     /// Checks what the operator wants, and gives it as an order. It changes nothing.
-    fn direct(secret: &Secret, rules: &Self::Rules, directive: &Directive) -> Result<Self::Order>;
+    fn direct(data: &DataDir, secret: &Secret, rules: &Self::Rules, directive: &Directive) -> Result<Self::Order>;
     /// Puts in place what the order will need, before it is given.
     fn prepare(data: &DataDir, directive: &Directive, order: &Self::Order) -> Result<()>;
     /// What a miner writes on chain to submit the package under `key`.
@@ -42,6 +58,7 @@ pub enum Directive {
     Block(Hotkey),
     Unblock(Hotkey),
     Void(Hotkey),
+    Retire { holdout: String },
     Adopt(Adoption),
 }
 
@@ -51,6 +68,8 @@ pub struct Surroundings {
     pub secret: Secret,
     pub host: Box<dyn ModelHost>,
     pub shelf: Shelf,
+    pub notary: Notary,
+    pub sharing: Sharing,
     /// What to call the hotkeys that have names.
     pub names: BTreeMap<Hotkey, String>,
     pub timings: Timings,

@@ -23,6 +23,7 @@ use crate::{
     Competition, Notice, Pacing, Ruling, Surroundings,
     journal::{Commit, Journal},
     outbox::{Errand, Post},
+    publisher::Publish,
     submissions::Fetch,
     windows::{Freeze, Run, Runs},
 };
@@ -71,6 +72,7 @@ pub struct Staff<R: Competition> {
     pub strangers: Recipient<Fetch<R>>,
     pub freezes: Recipient<Freeze<R>>,
     pub runs: Recipient<Runs<R>>,
+    pub publisher: Recipient<Publish>,
     pub outbox: Recipient<Post>,
 }
 
@@ -228,11 +230,13 @@ impl<R: Competition> Crown<R> {
                 Job::Fetch(job) if is_at_miners_mercy => self.staff.strangers.do_send(Fetch(key.clone(), job)),
                 Job::Fetch(job) => self.staff.submissions.do_send(Fetch(key.clone(), job)),
                 Job::Freeze(job) => self.staff.freezes.do_send(Freeze(key.clone(), job)),
+                Job::Publish(seals) => self.staff.publisher.do_send(Publish(key.clone(), seals)),
                 // Until the chain has been seen, nobody knows how far behind it the log is.
                 _ if self.now.finalized.is_none() => continue,
                 Job::Sign { chosen_at, row } => {
                     self.staff.outbox.do_send(Post(key.clone(), Errand::Sign { chosen_at, row }))
                 }
+                Job::Anchor => self.staff.outbox.do_send(Post(key.clone(), Errand::Anchor)),
                 Job::Send(transaction) => self.staff.outbox.do_send(Post(key.clone(), Errand::Send(transaction))),
             }
             self.under_way.insert(key);

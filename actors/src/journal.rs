@@ -32,8 +32,8 @@ pub struct Close;
 
 impl Journal {
     pub fn start(log: Log, surroundings: Arc<Surroundings>) -> Result<Addr<Self>> {
-        let mut export = export::Writer::open(&surroundings.data.export())?;
-        export.catch_up(log.source())?;
+        let mut export = export::Writer::open(&surroundings.data.export(), surroundings.notary.identity())?;
+        export.catch_up(log.source(), &surroundings.notary)?;
         let journal = Self { open: Some((log, export)), surroundings };
         // Syncing a disk blocks, so it gets a thread of its own.
         Ok(Self::start_in_arbiter(&Arbiter::new().handle(), |_| journal))
@@ -58,7 +58,7 @@ impl<R: Rulebook> Handler<Commit<R>> for Journal {
         if let Some(Err(error)) = snapshot.map(|state| log.snapshot(&state)) {
             warn!("no snapshot is kept, so the next start will be slower: {error}");
         }
-        export.append(&batch, checkpoint)
+        export.append(&batch, &self.surroundings.notary.attest(checkpoint))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The node: seven actors, and their adapters to the chain, the model host and the devices.
+//! The node: its actors, and their adapters to the chain, the model host and the devices.
 //!
 //! ```text
 //! Follower, Submissions, Windows ⇄ Workers, Outbox ── observations ─▶ Crown ── batch ─▶ Journal
@@ -11,6 +11,7 @@
 pub mod chain;
 mod competition;
 mod crown;
+mod follow;
 mod follower;
 mod gas;
 mod journal;
@@ -18,6 +19,7 @@ mod node;
 mod outbox;
 pub mod packages;
 mod panics;
+mod publisher;
 mod ruling;
 mod secret;
 pub mod simulation;
@@ -31,6 +33,7 @@ pub use competition::{Competition, Directive, Notice, Surroundings};
 pub use crown::View;
 pub use node::{Node, Origin, Pacing, Settings};
 pub use panics::end_process_on_panic;
+pub use publisher::{Sharing, copy_samples};
 pub use ruling::Ruling;
 pub use secret::Secret;
 pub use timings::{Quantiles, Stage, Timings};

@@ -16,6 +16,7 @@ use crate::{
     follower::{CatchUp, Follower},
     journal::{Close, Commit, Journal},
     outbox::Outbox,
+    publisher::Publisher,
     submissions::{self, Submissions},
     windows::{Rest, Windows},
     worker::Worker,
@@ -93,7 +94,10 @@ impl<R: Competition, C: Chain> Node<R, C> {
         let reports = context.address().downgrade().recipient();
         let workers = devices.into_iter().map(|device| Worker::start(program.clone(), device, surroundings.clone()));
         let windows = Windows::new(surroundings.clone(), reports.clone(), workers.collect()).start();
-        let outbox = Outbox { chain: chain.clone(), crown: reports.clone() }.start();
+        let outbox =
+            Outbox { chain: chain.clone(), crown: reports.clone(), export: surroundings.data.export() }.start();
+        let (shared, crown) = (surroundings.clone(), reports.clone());
+        let publisher = SyncArbiter::start(1, move || Publisher { surroundings: shared.clone(), crown: crown.clone() });
         let submissions = Submissions { surroundings: surroundings.clone(), crown: reports, view: view.clone() };
         let downloaders = |submissions: Submissions<R>| {
             SyncArbiter::start(submissions::THREADS, move || submissions.clone()).recipient()
@@ -104,6 +108,7 @@ impl<R: Competition, C: Chain> Node<R, C> {
             strangers: downloaders(submissions),
             freezes: windows.clone().recipient(),
             runs: windows.clone().recipient(),
+            publisher: publisher.recipient(),
             outbox: outbox.recipient(),
         };
         let crown = context.run(Crown::new(shown, staff, surroundings, pacing));

@@ -1,7 +1,10 @@
 //! The Outbox: the only actor that writes to the chain, one errand at a time.
 
+use std::path::PathBuf;
+
 use actix::{WeakRecipient, prelude::*};
 use regnal_events::{Block, Observation, Rulebook, Unfit, jobs::JobKey, sending::Transaction, weights::Weight};
+use regnal_storage::export::Export;
 use tracing::{Instrument, info_span};
 
 use crate::{chain::Chain, crown::Finished};
@@ -9,6 +12,8 @@ use crate::{chain::Chain, crown::Finished};
 pub struct Outbox<R: Rulebook, C> {
     pub chain: C,
     pub crown: WeakRecipient<Finished<R>>,
+    /// An anchor is of the checkpoint that is published there.
+    pub export: PathBuf,
 }
 
 #[derive(Message)]
@@ -18,6 +23,7 @@ pub struct Post(pub JobKey, pub Errand);
 /// Signing and sending are apart so that the log holds the bytes in between.
 pub enum Errand {
     Sign { chosen_at: Block, row: Vec<Weight> },
+    Anchor,
     Send(Transaction),
 }
 
@@ -29,13 +35,17 @@ impl<R: Rulebook, C: Chain> Handler<Post> for Outbox<R, C> {
     type Result = AtomicResponse<Self, ()>;
 
     fn handle(&mut self, Post(key, errand): Post, _: &mut Context<Self>) -> Self::Result {
-        let chain = self.chain.clone();
+        let (chain, export) = (self.chain.clone(), self.export.clone());
         let done = async move {
             Ok(match errand {
                 Errand::Sign { chosen_at, row } => match chain.sign(&row).await? {
                     Ok(transaction) => Observation::Signed { chosen_at, transaction },
                     Err(postponement) => Observation::Postponed { chosen_at, postponement },
                 },
+                Errand::Anchor => {
+                    let anchor = Export::attested_in(&export)?.anchor();
+                    Observation::Anchoring(chain.sign_commitment(anchor.to_string().as_bytes()).await?)
+                }
                 Errand::Send(transaction) => {
                     chain.send(&transaction).await?.map_err(Unfit)?;
                     Observation::Sent(transaction.hash())

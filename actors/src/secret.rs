@@ -1,12 +1,12 @@
 //! The root of all draw seeds and salts. It is never evidence.
 
-use std::{fs, io::ErrorKind};
+use std::{fs, path::Path};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use rand_core::{OsRng, RngCore};
 use regnal_events::{Digest, codec};
 use regnal_storage::{
-    DataDir,
+    DataDir, Notary,
     durable::{self, Access},
 };
 
@@ -17,25 +17,42 @@ impl Secret {
     /// Makes a data directory in which a history may begin.
     pub fn create(data: &DataDir) -> Result<Self> {
         data.create_empty()?;
+        Self::write_new(&data.secret())
+    }
+
+    fn write_new(path: &Path) -> Result<Self> {
         let mut secret = Self([0; 32]);
         OsRng.fill_bytes(&mut secret.0);
-        durable::write(&data.secret(), &codec::seal(&secret.0), Access::Owner)?;
+        durable::write(path, &codec::seal(&secret.0), Access::Owner)?;
         Ok(secret)
+    }
+
+    /// A simulation draws from its scenario's seed, but two simulations must not sign with one key.
+    pub(crate) fn of_simulation(data: &DataDir) -> Result<Self> {
+        let path = data.simulation().join("secret");
+        durable::create_dir(&data.simulation())?;
+        if path.exists() { Self::read_file(&path) } else { Self::write_new(&path) }
+    }
+
+    fn read_file(path: &Path) -> Result<Self> {
+        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        codec::unseal(&bytes)
+            .map(Self)
+            .with_context(|| format!("{} is damaged; restore it from a backup", path.display()))
+    }
+
+    pub fn notary(&self, rulebook: &str) -> Notary {
+        Notary::new(self.derive("log key"), rulebook)
     }
 
     /// Only `regnal init` makes a secret, so a mistyped directory never starts a new history.
     pub fn read(data: &DataDir) -> Result<Self> {
-        let path = data.secret();
-        match fs::read(&path) {
-            Ok(bytes) => codec::unseal(&bytes)
-                .map(Self)
-                .with_context(|| format!("{} is damaged; restore it from a backup", path.display())),
-            Err(error) if error.kind() == ErrorKind::NotFound => bail!(
-                "{} is not a validator's data directory; correct `data`, or begin a new history with `regnal init`",
-                data.root().display()
-            ),
-            Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
-        }
+        ensure!(
+            data.secret().try_exists().unwrap_or(true),
+            "{} is not a validator's data directory; correct `data`, or begin a new history with `regnal init`",
+            data.root().display()
+        );
+        Self::read_file(&data.secret())
     }
 
     /// A secret for one purpose, which reveals nothing of the root or of any other.

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use regnal_chain::wallet::Signer;
 use regnal_config::Scenario;
 use regnal_engine::{DeviceId, package};
 use regnal_events::{Block, Digest, Hotkey, Observation, Order, State, codec};
@@ -17,7 +18,7 @@ use regnal_storage::{
 };
 
 use crate::{
-    Competition, Directive, Node, Notice, Origin, Pacing, Secret, Settings, Surroundings, Timings,
+    Competition, Directive, Node, Notice, Origin, Pacing, Secret, Settings, Sharing, Surroundings, Timings,
     chain::{Embedded, dev_hotkey},
     packages::{Budget, FolderHost, Shelf},
 };
@@ -54,7 +55,7 @@ impl Simulation {
     pub fn run<R: Competition>(self) -> Result<(State<R>, Arc<Surroundings>)> {
         let Self { scenario, data, devices, program, notify } = self;
         let secret = Secret(Digest::of(scenario.seed.to_le_bytes()).0);
-        let mut script = Script::<R>::of_operator(&scenario, &secret)?;
+        let mut script = Script::<R>::of_operator(&scenario, &data, &secret)?;
         ensure!(!data.secret().exists(), "{} belongs to a validator; use another --data", data.root().display());
         let opened = Log::open::<R>(&data)?;
         script.suites.iter().try_for_each(|(directive, order)| R::prepare(&data, directive, order))?;
@@ -62,7 +63,12 @@ impl Simulation {
         script.add_miners(&scenario, &host)?;
         let chain = Embedded::open(data.simulation().join("weights"))?;
 
+        let validator = Signer::development(Embedded::VALIDATOR);
         let surroundings = Arc::new(Surroundings {
+            notary: Secret::of_simulation(&data)?
+                .notary(R::NAME)
+                .vouched(validator.hotkey(), None, |text| validator.sign(text)),
+            sharing: Sharing { sample_bytes: u64::MAX, packages: scenario.publish_packages },
             shelf: Shelf::new(data.clone(), BUDGET),
             data,
             secret,
@@ -81,7 +87,7 @@ impl Simulation {
 }
 
 impl<R: Competition> Script<R> {
-    fn of_operator(scenario: &Scenario, secret: &Secret) -> Result<Self> {
+    fn of_operator(scenario: &Scenario, data: &DataDir, secret: &Secret) -> Result<Self> {
         let mut script = Self { scenes: BTreeMap::new(), orders: Vec::new(), suites: Vec::new() };
         for (index, change) in scenario.rule.iter().enumerate() {
             let rules = Box::new(scenario.rules_after::<R>(index + 1)?);
@@ -90,7 +96,7 @@ impl<R: Competition> Script<R> {
         let rules = scenario.rules_after::<R>(0)?;
         for suite in &scenario.suite {
             let directive = Directive::open(&suite.path);
-            let order = R::direct(secret, &rules, &directive)?;
+            let order = R::direct(data, secret, &rules, &directive)?;
             script.orders.push((suite.block, Order::Rulebook(order.clone())));
             script.suites.push((directive, order));
         }

@@ -1,10 +1,12 @@
 //! The `regnal` command.
 
+mod auditing;
 mod bench;
 #[cfg(feature = "node")]
 mod demo;
 mod logging;
 mod output;
+mod places;
 mod reading;
 mod report;
 mod rulebooks;

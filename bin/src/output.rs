@@ -59,7 +59,6 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-#[cfg(feature = "node")]
 pub fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }

@@ -1,22 +1,8 @@
-//! The one place where the command line goes from a rulebook's name to its type.
+//! Choosing rules on the command line.
 
 use anyhow::Result;
 use regnal_config::{Override, Preset};
 use regnal_events::gas::{Gas, Rules};
-
-/// Evaluates the expression with the given identifier standing for the named rulebook.
-macro_rules! with_rulebook {
-    ($name:expr, $rulebook:ident => $body:expr) => {
-        match $name {
-            <regnal_events::gas::Gas as regnal_events::Rulebook>::NAME => {
-                type $rulebook = regnal_events::gas::Gas;
-                $body
-            }
-            other => anyhow::bail!("this release does not know the rulebook {other:?}; upgrade regnal"),
-        }
-    };
-}
-pub(crate) use with_rulebook;
 
 #[derive(clap::Args)]
 pub struct RuleArgs {

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, path::PathBuf};
 
-use regnal_events::{Block, Digest};
+use regnal_events::{Block, Digest, Hotkey};
 use toml::Value;
 
 use crate::{Adoption, Preset};
@@ -19,6 +19,8 @@ pub struct Draft {
     pub suite: Option<PathBuf>,
     pub start_block: Option<Block>,
     pub adopt: Vec<Adoption>,
+    /// The export and hotkey of a validator to follow.
+    pub leader: Option<(String, Hotkey)>,
 }
 
 impl Draft {
@@ -49,6 +51,10 @@ impl Draft {
             block = line("block", self.start_block.map(|block| Value::from(block.0 as i64)), "9000000"),
             suite = line("suite", self.suite.as_ref().map(path), "\"suite.yaml\""),
             adopt = adopt,
+            set = self.leader.as_ref().map_or("# crown.margin = 0.01".into(), |(url, hotkey)| format!(
+                "leader.url = {}\nleader.hotkey = \"{hotkey}\"",
+                Value::from(url.as_str())
+            )),
         )
     }
 }

@@ -4,6 +4,7 @@ use std::{
     env,
     net::SocketAddr,
     path::{Path, PathBuf},
+    str::FromStr,
 };
 
 use regnal_events::{Block, Digest, Hotkey, Rulebook};
@@ -26,6 +27,8 @@ pub struct NodeConfig {
     pub models: Models,
     #[serde(default)]
     pub monitor: Monitor,
+    #[serde(default)]
+    pub publish: Publish,
     #[serde(default)]
     pub start: Start,
     #[serde(default)]
@@ -91,6 +94,22 @@ pub struct Monitor {
     pub webhook: Option<Url>,
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Publish {
+    /// Where the export is served.
+    pub listen: Option<SocketAddr>,
+    pub anchor: bool,
+    pub samples_gib: f64,
+    pub packages: bool,
+}
+
+impl Default for Publish {
+    fn default() -> Self {
+        Self { listen: None, anchor: true, samples_gib: 100.0, packages: false }
+    }
+}
+
 /// Read once, when the history begins.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -133,8 +152,11 @@ impl NodeConfig {
     fn check(&self) -> Result<(), String> {
         self.chain.check()?;
         let Models { cache_gib, reserve_gib, hub, s3_endpoint, .. } = &self.models;
-        if !(*cache_gib > 0.0 && *reserve_gib >= 0.0) {
-            return Err("`models.cache_gib` must be above 0, and `models.reserve_gib` at least 0".into());
+        if !(*cache_gib > 0.0 && *reserve_gib >= 0.0 && self.publish.samples_gib >= 0.0) {
+            return Err(
+                "`models.cache_gib` must be above 0, and `models.reserve_gib` and `publish.samples_gib` at least 0"
+                    .into(),
+            );
         }
         let web = [
             ("models.hub", Some(hub)),
@@ -148,7 +170,7 @@ impl NodeConfig {
     }
 
     pub fn rules<R: Rulebook>(&self) -> Result<R::Rules, Error> {
-        self.rules.rules::<R>([&self.set])
+        self.rules.rules::<R>([&self.set]).map_err(|error| Error(format!("under [set] in the configuration, {error}")))
     }
 }
 
@@ -215,17 +237,24 @@ impl<'de> Deserialize<'de> for Mode {
     }
 }
 
-impl<'de> Deserialize<'de> for Store {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
+impl FromStr for Store {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
         let Some((scheme, rest)) = text.split_once("://") else { return Ok(Self::Folder(text.into())) };
         match scheme.to_lowercase().as_str() {
-            "http" | "https" => text.parse().map(Self::Web).map_err(de::Error::custom),
+            "http" | "https" => text.parse().map(Self::Web).map_err(|error: url::ParseError| error.to_string()),
             "s3" => {
                 let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
                 Ok(Self::S3 { bucket: bucket.into(), prefix: prefix.trim_matches('/').into() })
             }
-            _ => Err(de::Error::custom("a store is a folder, https://HOST/PATH or s3://BUCKET/PREFIX")),
+            _ => Err("a store is a folder, https://HOST/PATH or s3://BUCKET/PREFIX".into()),
         }
+    }
+}
+
+impl<'de> Deserialize<'de> for Store {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }

@@ -15,7 +15,10 @@ pub struct Preset {
     text: &'static str,
 }
 
-pub const PRESETS: &[Preset] = &[Preset { name: "gas", rulebook: "gas", text: include_str!("../presets/gas.toml") }];
+pub const PRESETS: &[Preset] = &[
+    Preset { name: "gas", rulebook: "gas", text: include_str!("../presets/gas.toml") },
+    Preset { name: "follow", rulebook: "follow", text: include_str!("../presets/follow.toml") },
+];
 
 /// New values for some constants, as a TOML table.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -24,6 +27,13 @@ pub struct Override(Table);
 impl Preset {
     /// The rules with each override laid over the one before.
     pub fn rules<'a, R: Rulebook>(&self, overrides: impl IntoIterator<Item = &'a Override>) -> Result<R::Rules, Error> {
+        if self.rulebook != R::NAME {
+            return Err(Error(format!(
+                "this needs a preset of the rulebook {:?}, which {:?} is not",
+                R::NAME,
+                self.name
+            )));
+        }
         let mut table: Table = self.text.parse().expect("presets are TOML");
         for Override(changes) in overrides {
             merge(&mut table, changes, "")?;

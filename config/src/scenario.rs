@@ -28,6 +28,9 @@ pub struct Scenario {
     #[serde(default = "one_block")]
     pub run_blocks: Blocks,
     pub until: Option<Block>,
+    /// Whether the export gets the kings' packages, so that anyone can rerun them.
+    #[serde(default)]
+    pub publish_packages: bool,
     #[serde(default)]
     pub submit: Vec<Submit>,
     #[serde(default)]

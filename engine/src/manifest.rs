@@ -1,11 +1,11 @@
-//! The frozen list of a benchmark version's samples. It is evidence, and stays sealed.
+//! The frozen list of a benchmark version's samples. It says where they are, and is never released.
 
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use regnal_events::{
     Digest,
-    gas::{Dataset, Group, Lane, MediaType, Output, Outputs, Row, RunKind, Window},
+    gas::{Dataset, Group, Lane, Listed, Listing, MediaType, Output, Outputs, Row, RunKind, Samples, Window},
 };
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    /// Orders the draw, and salts this list's hash and the holdouts' aliases.
+    /// The root of each dataset's seed. It also salts this list's hash and the holdouts' aliases.
     pub(crate) seed: Digest,
     pub(crate) classes: Vec<MediaType>,
     pub(crate) datasets: Vec<Drawn>,
@@ -94,8 +94,42 @@ impl Manifest {
         self.datasets.iter().map(|dataset| dataset.name.as_str())
     }
 
-    /// What may be said in public. `manifest` is the hash of this list as it is stored.
-    pub fn window(&self, lane: Lane, version: u32, manifest: Digest) -> Window {
+    /// A dataset's seed can be released without giving away any other's.
+    pub(crate) fn seed_of(root: &Digest, dataset: &str) -> Digest {
+        Digest::of_parts(&[b"dataset", &root.0, dataset.as_bytes()])
+    }
+
+    /// The samples of these datasets, as evidence.
+    pub fn listing(&self, datasets: &[usize]) -> Samples {
+        let list = |&dataset: &usize| {
+            let name = self.datasets[dataset].name.clone();
+            let samples = self.samples.iter().filter(|sample| sample.dataset == dataset);
+            let samples =
+                samples.map(|&Sample { digest, in_exam, in_full, .. }| Listed { digest, in_exam, in_full }).collect();
+            Listing { dataset, seed: Self::seed_of(&self.seed, &name), name, samples }
+        };
+        Samples { datasets: datasets.iter().map(list).collect() }
+    }
+
+    /// Gives the hash and present bytes of each sample of these datasets, until `visit` says no more.
+    pub fn read_datasets(&self, datasets: &[usize], mut visit: impl FnMut(&Digest, &[u8]) -> bool) -> Result<()> {
+        let wanted: Vec<usize> =
+            (0..self.samples.len()).filter(|index| datasets.contains(&self.samples[*index].dataset)).collect();
+        let mut goes_on = true;
+        for span in self.spans(&wanted) {
+            self.read(span, |sample, bytes| {
+                goes_on = visit(&self.samples[sample].digest, &bytes);
+                goes_on
+            })?;
+            if !goes_on {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// What may be said in public, as yet without the hashes that it commits to.
+    pub fn window(&self, lane: Lane, version: u32) -> Window {
         let describe = |Drawn { name, label }: &Drawn| {
             let group = Group::of_dataset(name);
             let alias = Digest::of_parts(&[b"alias", &self.seed.0, name.as_bytes()]);
@@ -111,14 +145,15 @@ impl Manifest {
             datasets[sample.dataset].exam_samples += u32::from(sample.in_exam);
             datasets[sample.dataset].full_samples += u32::from(sample.in_full);
         }
-        Window { lane, version, manifest, classes: self.classes.len(), datasets }
+        let (suite, manifest, parts) = Default::default();
+        Window { lane, version, suite, manifest, parts, classes: self.classes.len(), datasets }
     }
 
     /// Pairs a run's outputs with their samples.
-    pub fn evidence(&self, kind: RunKind, outputs: Vec<Output>, salt: Digest) -> Outputs {
+    pub fn evidence(&self, kind: RunKind, outputs: Vec<Output>) -> Outputs {
         let samples = self.samples.iter().filter(|sample| sample.is_in(kind));
         Outputs {
-            salt,
+            salt: Digest::default(),
             rows: samples
                 .zip(outputs)
                 .map(|(sample, output)| Row { dataset: sample.dataset, sample: sample.digest, output })

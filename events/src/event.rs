@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Block, Digest, Order, Role, Rulebook,
     chain::{Change, Header},
+    evidence::Publication,
     jobs::JobKey,
     sending::{Loss, Postponement, Transaction},
     weights::{NoWeights, Weight},
@@ -57,6 +58,9 @@ pub enum Observation<R: Rulebook> {
     },
     /// A node of the chain took the live transaction into its pool.
     Sent(Digest),
+    /// A checkpoint is signed as the validator's commitment, and not yet sent.
+    Anchoring(Transaction),
+    Published(Publication),
 }
 
 /// What the rules make of the observations so far.
@@ -69,7 +73,8 @@ pub enum Decision<R: Rulebook> {
     Parked(JobKey),
     WeightsChosen(Vec<Weight>),
     WeightsWithheld(NoWeights),
-    WeightsLost(Loss),
+    /// The live transaction, or a timelocked row, has come to nothing.
+    Lost(Loss),
 }
 
 impl<R: Rulebook> Observation<R> {

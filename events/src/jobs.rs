@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Rulebook, sending::Transaction, weights::Weight};
+use crate::{Block, Rulebook, evidence::Seal, sending::Transaction, weights::Weight};
 
 /// Names a job across retries and restarts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -21,8 +21,14 @@ pub enum Job<R: Rulebook> {
     Fetch(R::Fetch),
     Freeze(R::Freeze),
     Run(R::Run),
-    Sign { chosen_at: Block, row: Vec<Weight> },
+    Sign {
+        chosen_at: Block,
+        row: Vec<Weight>,
+    },
+    /// Sign the latest checkpoint as the validator's commitment.
+    Anchor,
     Send(Transaction),
+    Publish(Vec<Seal>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -17,6 +17,8 @@ pub enum Order<R: Rulebook> {
     Resume,
     /// Whether to burn everything, whoever has earned it.
     Burn(bool),
+    /// Tries every failing job again at once.
+    Retry,
     Quarantine(Quarantine),
     Rulebook(R::Order),
 }
@@ -36,4 +38,6 @@ pub struct Role {
     pub validator: Option<Hotkey>,
     /// Weights are chosen, and never sent.
     pub shadow: bool,
+    /// Checkpoints are written on chain, if the rulebook allows it.
+    pub anchors: bool,
 }

@@ -5,8 +5,10 @@ use std::fmt::Debug;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Block, Blocks, Digest, Hotkey, Working,
+    Block, Blocks, Digest, Event, Hotkey, Observation, Working,
+    audit::Remark,
     chain::{Chain, Change},
+    evidence::{Seal, Sealed},
     jobs::{JobKey, Owed},
     weights::Payout,
 };
@@ -41,6 +43,8 @@ pub type Names<'a> = &'a dyn Fn(&Hotkey) -> String;
 /// a log recorded, and leaves it to the audit to say whether that was right.
 pub trait Rulebook: Stored {
     const NAME: &'static str;
+    /// Whether the rules leave a validator's own commitment free, for checkpoints.
+    const MAY_ANCHOR: bool;
 
     /// Every constant of the competition.
     type Rules: Stored;
@@ -66,9 +70,9 @@ pub trait Rulebook: Stored {
     /// Takes in a change, which `chain` already shows.
     fn follow(&mut self, chain: &Chain, change: &Change);
     /// The node has started again, perhaps as a newer release.
-    fn resume(&mut self, chain: &Chain);
+    fn resume(&mut self, _chain: &Chain) {}
     /// A job has failed by our fault, and no deadline may pass that on to a miner.
-    fn excuse(&mut self, job: &JobKey);
+    fn excuse(&mut self, _job: &JobKey) {}
     /// Whether a fact may enter the log. A job whose result is unfit has failed by our fault.
     fn check(&self, fact: &Self::Fact) -> Result<(), Unfit>;
     fn observe(&mut self, chain: &Chain, fact: &Self::Fact);
@@ -79,23 +83,53 @@ pub trait Rulebook: Stored {
     fn due(&self, chain: &Chain) -> Option<Self::Verdict>;
     fn apply(&mut self, chain: &Chain, verdict: &Self::Verdict);
     /// When time alone will next make a decision due.
-    fn deadline(&self) -> Option<Working>;
+    fn deadline(&self) -> Option<Working> {
+        None
+    }
 
     /// The work outstanding, most urgent first.
     fn owed(&self) -> Vec<Owed<Self>>;
+    /// No weights are chosen while this is empty.
     fn payout(&self, chain: &Chain) -> Payout;
     /// Oldest first.
-    fn reigns(&self) -> Vec<Reign>;
+    fn reigns(&self) -> Vec<Reign> {
+        Vec::new()
+    }
     /// The submissions that await a final verdict, in their order.
-    fn queue(&self) -> Vec<Waiting>;
-    fn alarms(&self) -> Vec<Alarm>;
+    fn queue(&self) -> Vec<Waiting> {
+        Vec::new()
+    }
+    fn alarms(&self, chain: &Chain) -> Vec<Alarm>;
     /// Why a package should stay on disk.
-    fn need(&self, chain: &Chain, file_hash: &Digest) -> Need;
+    fn need(&self, _chain: &Chain, _file_hash: &Digest) -> Need {
+        Need::None
+    }
 
-    /// The sealed file that a fact commits to.
-    fn evidence(fact: &Self::Fact) -> Option<Digest>;
-    /// Whether a fact that is about to be observed follows from its evidence.
-    fn verify(&self, fact: &Self::Fact, evidence: &[u8]) -> Result<(), Unfit>;
+    /// The files that a fact, about to be observed, commits to.
+    fn evidence(&self, _fact: &Self::Fact) -> Vec<Sealed> {
+        Vec::new()
+    }
+    /// Whether that fact follows from one of those files. Outputs come with their list of samples.
+    fn verify(&self, _fact: &Self::Fact, sealed: &Sealed, _bytes: &[u8], _samples: &[u8]) -> Result<(), Unfit> {
+        Err(Unfit(format!("this rulebook cannot check the evidence {}", sealed.seal)))
+    }
+    /// The hashes in a list of samples.
+    fn samples(_list: &[u8]) -> Vec<Digest> {
+        Vec::new()
+    }
+    /// The evidence that need no longer be secret once this is observed.
+    fn releases(&self, _observation: &Observation<Self>) -> Vec<Seal> {
+        Vec::new()
+    }
+    /// What an auditor should know of an event that is about to be applied, though it is in order.
+    fn remark(&self, _event: &Event<Self>) -> Option<Remark> {
+        None
+    }
+
+    /// The miner whom a verdict names.
+    fn subject(_verdict: &Self::Verdict) -> Option<Hotkey> {
+        None
+    }
     /// A verdict that is about to be applied, as a sentence.
     fn tell(&self, verdict: &Self::Verdict, names: Names) -> String;
     /// An order, as the rest of a sentence that begins "The operator".
@@ -107,6 +141,7 @@ pub trait Rulebook: Stored {
 #[serde(deny_unknown_fields)]
 pub struct Schedule {
     pub weights_every: Blocks,
+    pub anchor_every: Blocks,
     /// Failures of ours in a row after which a job is parked.
     pub attempts: u32,
     pub retry_after: Blocks,
@@ -115,7 +150,8 @@ pub struct Schedule {
 
 impl Schedule {
     pub(crate) fn validate(&self) -> Result<(), Unfit> {
-        let values = [self.weights_every.0, self.attempts.into(), self.retry_after.0, self.parked_for.0];
+        let values =
+            [self.weights_every.0, self.anchor_every.0, self.attempts.into(), self.retry_after.0, self.parked_for.0];
         require!(!values.contains(&0), "every value under `schedule` must be at least 1");
         Ok(())
     }
@@ -160,6 +196,11 @@ pub struct Alarm {
 impl Alarm {
     pub fn new(key: impl Into<String>, text: impl Into<String>) -> Self {
         Self { key: key.into(), text: text.into() }
+    }
+
+    /// The key up to its first slash.
+    pub fn kind(&self) -> &str {
+        self.key.split('/').next().unwrap_or_default()
     }
 }
 

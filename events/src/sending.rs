@@ -55,7 +55,7 @@ pub enum Obstacle {
     VersionKey(u64),
     #[error("the chain wants version {0} of commit-reveal; upgrade regnal")]
     RevealVersion(u16),
-    #[error("the subnet has no such mechanism; correct `chain.mechanism`")]
+    #[error("the subnet no longer has the mechanism; another needs a new data directory")]
     NoMechanism,
 }
 
@@ -87,6 +87,7 @@ pub struct Sending {
     pub live: Option<Live>,
     pub committed: Vec<Commit>,
     pub applied: Option<(Block, Row)>,
+    anchored_at: Option<Block>,
     withheld: Option<NoWeights>,
     obstacle: Option<Obstacle>,
     loss: Option<Loss>,
@@ -95,8 +96,10 @@ pub struct Sending {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Live {
     pub transaction: Transaction,
+    /// When it was chosen or, for an anchor, signed.
     chosen_at: Block,
-    row: Row,
+    /// An anchor has none.
+    row: Option<Row>,
     is_sent: bool,
     failure: Option<String>,
 }
@@ -156,7 +159,28 @@ impl Sending {
 
     pub(crate) fn sign(&mut self, chosen_at: Block, transaction: Transaction) {
         (self.intended, self.obstacle) = (None, None);
-        self.live = Some(Live { transaction, chosen_at, row: on_chain(&self.chosen), is_sent: false, failure: None });
+        self.live =
+            Some(Live { transaction, chosen_at, row: Some(on_chain(&self.chosen)), is_sent: false, failure: None });
+    }
+
+    /// `None` while weights are on their way, since they go first.
+    pub(crate) fn anchor_due_at(&self, schedule: &Schedule) -> Option<Block> {
+        let is_free = self.live.is_none() && self.intended.is_none();
+        is_free.then(|| self.anchored_at.map(|block| block + schedule.anchor_every).unwrap_or_default())
+    }
+
+    pub(crate) fn anchor(&mut self, now: Block, transaction: Transaction) {
+        self.anchored_at = Some(now);
+        self.live = Some(Live { transaction, chosen_at: now, row: None, is_sent: false, failure: None });
+    }
+
+    pub(crate) fn is_anchor_lost(&self, loss: &Loss) -> bool {
+        *loss != Loss::NotRevealed && self.live.as_ref().is_some_and(|live| live.row.is_none())
+    }
+
+    /// Whether a row is signed, and not yet in a final block.
+    pub fn is_row_live(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.row.is_some())
     }
 
     pub(crate) fn postpone(&mut self, Postponement { until, obstacle }: &Postponement) {
@@ -181,9 +205,10 @@ impl Sending {
                     self.live = Some(Live { failure: failure.clone(), ..live });
                     return;
                 }
+                let Some(row) = live.row else { return };
                 self.loss.take_if(|loss| *loss != Loss::NotRevealed);
                 if let Route::Timelock { epochs } = live.transaction.route {
-                    self.committed.push(Commit { row: live.row, last_epoch: chain.epoch().saturating_add(epochs) });
+                    self.committed.push(Commit { row, last_epoch: chain.epoch().saturating_add(epochs) });
                 }
             }
             Change::WeightsApplied(row) => {
@@ -217,6 +242,11 @@ impl Sending {
     }
 
     pub(crate) fn lose(&mut self, chain: &Chain, schedule: &Schedule, loss: &Loss) {
+        if self.is_anchor_lost(loss) {
+            // The next one covers all that this one would have.
+            self.live = None;
+            return;
+        }
         self.loss = Some(loss.clone());
         if *loss == Loss::NotRevealed {
             self.committed.retain(|commit| commit.last_epoch >= chain.epoch());

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Alarm, Block, Blocks, Decision, Event, Observation, Order, Quarantine, Role, Rulebook, Unfit,
     chain::{Chain, Change, Header},
-    jobs::{JobKey, Owed, Trouble},
+    evidence::Seal,
+    jobs::{Job, JobKey, Owed, Trouble},
     rulebook::require,
     sending::Sending,
     weights::{Payout, on_chain},
@@ -26,6 +27,8 @@ pub struct State<R: Rulebook> {
     coming_rules: Option<(Block, R::Rules)>,
     is_burning: bool,
     quarantines: BTreeSet<Quarantine>,
+    /// Evidence that the rules have released, and the export does not yet have.
+    unpublished: BTreeSet<Seal>,
     orders: usize,
 }
 
@@ -40,6 +43,7 @@ impl<R: Rulebook> State<R> {
             coming_rules: None,
             is_burning: false,
             quarantines: BTreeSet::new(),
+            unpublished: BTreeSet::new(),
             orders: 0,
         }
     }
@@ -77,6 +81,10 @@ impl<R: Rulebook> State<R> {
 
     pub fn is_burning(&self) -> bool {
         self.is_burning
+    }
+
+    pub fn unpublished(&self) -> &BTreeSet<Seal> {
+        &self.unpublished
     }
 
     /// How many orders the operator has given.
@@ -142,6 +150,15 @@ impl<R: Rulebook> State<R> {
                 require!(self.may_send(), "nothing is signed in shadow mode, or before the chain is caught up");
                 self.sending.check_signing(*chosen_at)?;
             }
+            Observation::Anchoring(_) => {
+                require!(self.anchor_due_at().is_some_and(|from| from <= last), "no anchor is due");
+            }
+            Observation::Published(publication) => {
+                require!(
+                    publication.seals.iter().all(|seal| self.unpublished.contains(seal)),
+                    "that evidence is not due for release"
+                );
+            }
             Observation::Sent(hash) => {
                 let live = self.sending.live.as_ref().map(|live| live.transaction.hash());
                 require!(live == Some(*hash), "the transaction {hash} is not live");
@@ -167,6 +184,9 @@ impl<R: Rulebook> State<R> {
                 let already = if *burn { "everything is already being burned" } else { "no burn is being forced" };
                 require!(*burn != self.is_burning, "{already}");
             }
+            Order::Retry => {
+                require!(self.owed().iter().any(|owed| owed.trouble.is_some()), "no job is failing");
+            }
             Order::Quarantine(Quarantine { block, .. }) => {
                 require!(*block > last, "block {block} has already been decided on");
             }
@@ -190,14 +210,17 @@ impl<R: Rulebook> State<R> {
             return Some(Decision::Parked(key.clone()));
         }
         if let Some(loss) = self.sending.due_loss(&self.chain) {
-            return Some(Decision::WeightsLost(loss));
+            return Some(Decision::Lost(loss));
         }
-        (self.chain.is_caught_up() && self.chain.block() >= self.weights_due_at()).then(|| {
-            match self.payout().resolve(&self.chain) {
-                Ok(row) => Decision::WeightsChosen(row),
-                Err(reason) => Decision::WeightsWithheld(reason),
-            }
-        })
+        let is_time = self.chain.is_caught_up() && self.chain.block() >= self.weights_due_at();
+        let payout = is_time.then(|| self.payout()).filter(|payout| *payout != Payout::default())?;
+        Some(payout.resolve(&self.chain).map_or_else(Decision::WeightsWithheld, Decision::WeightsChosen))
+    }
+
+    fn anchor_due_at(&self) -> Option<Block> {
+        let is_registered = self.role.validator.is_some_and(|hotkey| self.chain.uid(&hotkey).is_some());
+        let may_anchor = R::MAY_ANCHOR && self.role.anchors && is_registered && self.may_send();
+        self.sending.anchor_due_at(self.rulebook.schedule()).filter(|_| may_anchor)
     }
 
     fn weights_due_at(&self) -> Block {
@@ -259,11 +282,12 @@ impl<R: Rulebook> State<R> {
                 self.sending.weigh(now, Err(*reason));
                 self.forget_ended_jobs();
             }
-            Decision::WeightsLost(loss) => self.sending.lose(&self.chain, self.rulebook.schedule(), loss),
+            Decision::Lost(loss) => self.sending.lose(&self.chain, self.rulebook.schedule(), loss),
         }
     }
 
     fn observe(&mut self, observation: &Observation<R>) {
+        self.unpublished.extend(self.rulebook.releases(observation));
         match observation {
             Observation::Block { header, changes } => {
                 self.chain.advance(*header);
@@ -296,6 +320,8 @@ impl<R: Rulebook> State<R> {
             Observation::Signed { chosen_at, transaction } => self.sending.sign(*chosen_at, transaction.clone()),
             Observation::Postponed { postponement, .. } => self.sending.postpone(postponement),
             Observation::Sent(_) => self.sending.mark_sent(),
+            Observation::Anchoring(transaction) => self.sending.anchor(self.chain.block(), transaction.clone()),
+            Observation::Published(publication) => self.unpublished.retain(|seal| !publication.seals.contains(seal)),
         }
     }
 
@@ -319,7 +345,14 @@ impl<R: Rulebook> State<R> {
                 self.sending.weigh_again();
             }
             Order::Quarantine(quarantine) => _ = self.quarantines.insert(*quarantine),
-            Order::Rulebook(order) => self.rulebook.obey(&self.chain, order),
+            Order::Retry => self.troubles.clear(),
+            Order::Rulebook(order) => {
+                let before = self.payout();
+                self.rulebook.obey(&self.chain, order);
+                if self.payout() != before {
+                    self.sending.weigh_again();
+                }
+            }
         }
     }
 
@@ -334,6 +367,14 @@ impl<R: Rulebook> State<R> {
     pub fn owed(&self) -> Vec<Owed<R>> {
         let mut jobs = if self.is_evaluating() { self.rulebook.owed() } else { Vec::new() };
         jobs.extend(self.may_send().then(|| self.sending.owed()).flatten());
+        jobs.extend(self.anchor_due_at().map(|from| Owed::new(format!("anchor/{from}"), from, Job::Anchor)));
+        if let Some(first) = self.unpublished.first() {
+            jobs.push(Owed::new(
+                format!("publish/{first}"),
+                Block(0),
+                Job::Publish(self.unpublished.iter().cloned().collect()),
+            ));
+        }
         for owed in &mut jobs {
             owed.trouble = self.troubles.get(&owed.key).cloned();
             owed.from = owed.trouble.as_ref().map_or(owed.from, |trouble| trouble.retry_at.max(owed.from));
@@ -351,7 +392,7 @@ impl<R: Rulebook> State<R> {
 
     /// What needs a person, as far as the log shows.
     pub fn alarms(&self) -> Vec<Alarm> {
-        let mut alarms = self.rulebook.alarms();
+        let mut alarms = self.rulebook.alarms(&self.chain);
         if self.chain.is_dissolved() {
             alarms.push(Alarm::new("subnet", "the subnet was dissolved; a new one needs a new data directory"));
         }
@@ -360,7 +401,7 @@ impl<R: Rulebook> State<R> {
             self.owed().into_iter().filter(|owed| owed.is_parked() && !owed.is_at_miners_mercy)
         {
             let reason = trouble.map(|trouble| trouble.reason).unwrap_or_default();
-            alarms.push(Alarm::new(format!("parked/{key}"), format!("the job {key} keeps failing: {reason}")));
+            alarms.push(Alarm::new(format!("parked/{key}"), format!("the job {key} keeps failing: {reason}. See `regnal status`, mend the cause, and run `regnal order retry`")));
         }
         alarms
     }

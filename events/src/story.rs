@@ -16,7 +16,8 @@ impl<R: Rulebook> State<R> {
                 told.reduce(|all, next| all + "; " + &next)?
             }
             Event::Observed(Observation::Resumed { head }) => {
-                format!("The node resumes, with the chain at block {head}")
+                let verb = if self.chain().head().is_some() { "resumes" } else { "begins" };
+                format!("The node {verb}, with the chain at block {head}")
             }
             Event::Observed(Observation::Ordered { order, reason }) => {
                 format!("The operator {} ({reason})", self.tell_order(order, names))
@@ -34,7 +35,14 @@ impl<R: Rulebook> State<R> {
                 format!("The job {key} is parked after {} failures", self.trouble(key)?.failures)
             }
             Event::Decided(Decision::WeightsWithheld(reason)) => format!("ALARM: no weights are set, because {reason}"),
-            Event::Decided(Decision::WeightsLost(loss)) => format!("ALARM: weights are lost: {loss}"),
+            Event::Decided(Decision::Lost(loss)) if self.sending().is_anchor_lost(loss) => {
+                format!("An anchor is lost: {loss}")
+            }
+            Event::Observed(Observation::Published(publication)) => {
+                let seals: Vec<_> = publication.seals.iter().map(ToString::to_string).collect();
+                format!("Evidence is published: {}", seals.join(", "))
+            }
+            Event::Decided(Decision::Lost(loss)) => format!("ALARM: weights are lost: {loss}"),
             _ => return None,
         })
     }
@@ -49,6 +57,7 @@ impl<R: Rulebook> State<R> {
             }
             Order::Pause => "pauses evaluation".into(),
             Order::Resume => "resumes evaluation".into(),
+            Order::Retry => "tries the failing jobs again".into(),
             Order::Burn(true) => "burns all emission".into(),
             Order::Burn(false) => "ends the forced burn".into(),
             Order::Quarantine(Quarantine { block, hotkey }) => {

@@ -9,8 +9,8 @@ use crate::{Hotkey, Uid, chain::Chain};
 /// Weights as the chain stores them.
 pub type Row = Vec<(Uid, u16)>;
 
-/// Who has earned what. The shares and the burn sum to 1.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Who has earned what. The shares and the burn sum to 1, unless that is not yet known.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Payout {
     pub shares: BTreeMap<Hotkey, f64>,
     pub burn: f64,

@@ -1,17 +1,15 @@
-//! The layout of a node's data directory, and opening whatever a user names as a log.
+//! The layout of a node's data directory.
 
 use std::{
     fs::{self, File, TryLockError},
-    io::ErrorKind,
     path::{self, Path, PathBuf},
 };
 
 use regnal_events::Digest;
 
 use crate::{
-    At, Error, Files, Result, Source, Store,
+    At, Error, Files, Result,
     durable::{self, Access},
-    export::Export,
 };
 
 #[derive(Clone, Debug)]
@@ -42,11 +40,11 @@ impl DataDir {
     }
 
     pub fn evidence(&self) -> Files {
-        Files::new(self.0.join("evidence"))
+        Files::new(self.0.join("evidence"), Access::Owner)
     }
 
     pub fn packages(&self) -> Files {
-        Files::new(self.0.join("packages"))
+        Files::new(self.0.join("packages"), Access::Owner)
     }
 
     /// Packages on their way.
@@ -56,6 +54,16 @@ impl DataDir {
 
     pub fn secret(&self) -> PathBuf {
         self.0.join("secret")
+    }
+
+    /// What a follower remembers of its leader's log.
+    pub fn audits(&self) -> PathBuf {
+        self.0.join("audits")
+    }
+
+    /// Marks the holdouts that are retired.
+    pub fn retired(&self) -> Files {
+        Files::new(self.0.join("retired"), Access::Owner)
     }
 
     /// Holds the operator's socket.
@@ -132,39 +140,6 @@ impl DataDir {
             Ok(()) => Ok(Lock(file)),
             Err(TryLockError::WouldBlock) => Err(Error::Busy(self.0.clone())),
             Err(TryLockError::Error(error)) => Err(error).at(&path),
-        }
-    }
-}
-
-/// A log opened for reading, with the evidence that lies beside it.
-pub struct History {
-    pub source: Box<dyn Source>,
-    pub evidence: Files,
-    /// Whether this is a node's own directory, which must have all of its evidence.
-    pub is_original: bool,
-}
-
-impl History {
-    /// Opens a data directory or an export.
-    pub fn open(path: &Path) -> Result<Self> {
-        let dir = DataDir::new(path);
-        if dir.holds_log() {
-            // sled admits one process, and writes even to open. The node's own export serves instead.
-            let source: Box<dyn Source> = match Store::open(&dir) {
-                Ok(store) => Box::new(store),
-                Err(Error::Busy(_)) => Box::new(Export::open(&dir.export())?),
-                Err(Error::Io { cause, .. })
-                    if matches!(cause.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) =>
-                {
-                    Box::new(Export::open(&dir.export())?)
-                }
-                Err(error) => return Err(error),
-            };
-            Ok(Self { source, evidence: dir.evidence(), is_original: true })
-        } else if Export::is_at(path) {
-            Ok(Self { source: Box::new(Export::open(path)?), evidence: Export::evidence(path), is_original: false })
-        } else {
-            Err(Error::NotALog(path.into()))
         }
     }
 }

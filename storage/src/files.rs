@@ -1,13 +1,14 @@
-//! Files named by their SHA-256: packages and evidence.
+//! Files named by their SHA-256: packages, evidence and samples.
 
 use std::{
-    fs,
+    fs::{self, File},
     io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
 use regnal_events::Digest;
 use sha2::{Digest as _, Sha256};
+use tempfile::NamedTempFile;
 
 use crate::{
     At, Error, Result,
@@ -17,11 +18,12 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Files {
     dir: PathBuf,
+    access: Access,
 }
 
 impl Files {
-    pub fn new(dir: PathBuf) -> Self {
-        Self { dir }
+    pub fn new(dir: PathBuf, access: Access) -> Self {
+        Self { dir, access }
     }
 
     pub fn dir(&self) -> &Path {
@@ -36,35 +38,92 @@ impl Files {
         self.dir.join(digest.to_string())
     }
 
-    /// The file is durable when this returns, and only its owner may read it.
-    pub fn put(&self, mut content: impl Read) -> Result<Digest> {
-        durable::create_dir(&self.dir)?;
-        let mut draft = durable::draft(&self.dir, Access::Owner)?;
-        let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 18]);
-        while let length @ 1.. = content.read(&mut buffer).at(&self.dir)? {
-            hasher.update(&buffer[..length]);
-            draft.write_all(&buffer[..length]).at(&self.dir)?;
-        }
-        let digest = hasher.into();
+    /// The file is durable when this returns.
+    pub fn put(&self, content: impl Read) -> Result<Digest> {
+        let (draft, digest) = self.draft(content)?;
         durable::publish(draft, &self.path(&digest)).map(|()| digest)
+    }
+
+    /// Stores one of many files, which must have this hash. It is durable only after [`Self::sync`].
+    pub fn put_as(&self, content: impl Read, digest: &Digest, origin: &Path) -> Result<()> {
+        let (draft, actual) = self.draft(content)?;
+        if actual != *digest {
+            return Err(Error::misnamed(origin));
+        }
+        draft.persist(self.path(digest)).map(drop).map_err(|failure| failure.error).at(&self.dir)
+    }
+
+    /// Like [`Self::put_as`], and false if `from` lacks the file.
+    pub fn copy_from(&self, from: &Self, digest: &Digest) -> Result<bool> {
+        let Some(file) = from.open(digest)? else { return Ok(false) };
+        self.put_as(file, digest, &from.path(digest)).map(|()| true)
+    }
+
+    /// One call for the whole disk costs far less than one for each of 50,000 files.
+    pub fn sync(&self) -> Result<()> {
+        if !self.exists() {
+            return Ok(());
+        }
+        File::open(&self.dir).and_then(|dir| Ok(rustix::fs::syncfs(dir)?)).at(&self.dir)
     }
 
     /// Moves in a file whose hash is known, durably.
     pub fn adopt(&self, file: &Path, digest: &Digest) -> Result<()> {
         durable::create_dir(&self.dir)?;
-        fs::File::open(file).and_then(|file| file.sync_all()).at(file)?;
+        File::open(file).and_then(|file| file.sync_all()).at(file)?;
         fs::rename(file, self.path(digest)).at(file)?;
         durable::sync_dir(&self.dir)
     }
 
-    /// The file, checked against its name, or `None` if it is not here.
-    pub fn get(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
-        let path = self.path(digest);
-        match fs::read(&path) {
-            Ok(bytes) if Digest::of(&bytes) == *digest => Ok(Some(bytes)),
-            Ok(_) => Err(Error::Damaged(format!("{} does not have the hash in its name", path.display()))),
+    fn draft(&self, content: impl Read) -> Result<(NamedTempFile, Digest)> {
+        durable::create_dir(&self.dir)?;
+        let mut draft = durable::draft(&self.dir, self.access)?;
+        let digest = hash(content, &mut draft).at(&self.dir)?;
+        Ok((draft, digest))
+    }
+
+    fn open(&self, digest: &Digest) -> Result<Option<File>> {
+        match File::open(self.path(digest)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error).at(&path),
+            opened => opened.map(Some).at(&self.path(digest)),
         }
     }
+
+    /// Reads the file through, and gives false if it is not here.
+    fn read_into(&self, digest: &Digest, out: impl Write) -> Result<bool> {
+        let (Some(file), path) = (self.open(digest)?, self.path(digest)) else { return Ok(false) };
+        if hash(file, out).at(&path)? == *digest { Ok(true) } else { Err(Error::misnamed(&path)) }
+    }
+
+    /// The file, checked against its name, or `None` if it is not here.
+    pub fn get(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
+        let mut bytes = Vec::new();
+        Ok(self.read_into(digest, &mut bytes)?.then_some(bytes))
+    }
+
+    /// As [`Self::get`], for a file that may be too large for memory.
+    pub fn check(&self, digest: &Digest) -> Result<bool> {
+        self.read_into(digest, io::sink())
+    }
+
+    /// Whether the file is here and whole.
+    pub fn holds(&self, digest: &Digest) -> bool {
+        self.check(digest).unwrap_or(false)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let files = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        files.filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum()
+    }
+}
+
+fn hash(content: impl Read, mut copy: impl Write) -> io::Result<Digest> {
+    let (mut hasher, mut content) = (Sha256::new(), io::BufReader::with_capacity(1 << 18, content));
+    while let part @ [_, ..] = io::BufRead::fill_buf(&mut content)? {
+        let length = part.len();
+        hasher.update(part);
+        copy.write_all(part)?;
+        io::BufRead::consume(&mut content, length);
+    }
+    Ok(hasher.into())
 }

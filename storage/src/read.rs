@@ -1,8 +1,13 @@
 //! Reading a log, and proving on the way that it is the one its checkpoint names.
 
-use std::{ops::ControlFlow, thread};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::ControlFlow,
+    thread,
+};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
+use regnal_events::Digest;
 
 use crate::{Batch, Checkpoint, Error, Frontier, Result};
 
@@ -54,6 +59,21 @@ pub fn read(
         let frontier = hash.join().expect("hashing does not panic")?;
         visited.map(|()| frontier)
     })
+}
+
+/// The roots that a log had at those of these sizes that it reaches.
+pub fn roots_at(source: &dyn Source, sizes: &BTreeSet<u64>) -> Result<BTreeMap<u64, Digest>> {
+    let (mut frontier, mut roots) = (Frontier::default(), BTreeMap::from([(0, Frontier::default().checkpoint().root)]));
+    if let Some(&last) = sizes.last() {
+        read(source, Frontier::default(), None, |index, event| {
+            if index < last {
+                frontier.push(event);
+                roots.extend(sizes.get(&frontier.size()).map(|size| (*size, frontier.checkpoint().root)));
+            }
+            Ok(())
+        })?;
+    }
+    Ok(roots)
 }
 
 fn hash(

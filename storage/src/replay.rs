@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use regnal_events::{Event, Rulebook, State, codec};
+use regnal_events::{Event, Rulebook, State, codec, evidence::Inventory};
 
 use crate::{Error, Frontier, Result, Source, read};
 
@@ -48,4 +48,20 @@ impl<R: Rulebook> Replayed<R> {
         })?;
         Ok(Self { frontier, state })
     }
+}
+
+/// Shows each event after the first, with its index and the state before it, and gives the last state.
+pub fn walk<R: Rulebook>(source: &dyn Source, mut see: impl FnMut(u64, &State<R>, &Event<R>)) -> Result<State<R>> {
+    let mut index = 0;
+    let replayed = Replayed::default().finish(source, |state, event| {
+        index += 1;
+        see(index, state, event);
+        true
+    })?;
+    replayed.state.ok_or_else(|| Error::Damaged("it has no events".into()))
+}
+
+pub fn inventory<R: Rulebook>(source: &dyn Source) -> Result<Inventory> {
+    let mut inventory = Inventory::default();
+    walk::<R>(source, |_, state, event| inventory.see(state, event)).map(|_| inventory)
 }

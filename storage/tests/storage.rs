@@ -1,5 +1,6 @@
 use std::{fs, path::Path, process::Command};
 
+use ed25519_dalek::{Signer, SigningKey};
 use fastrand::Rng;
 use regnal_events::{
     Block, Digest, Event, Observation, State,
@@ -7,7 +8,7 @@ use regnal_events::{
     gas::Gas,
 };
 use regnal_storage::{
-    Batch, Checkpoint, DataDir, Error, Frontier, History, Log, Source, Store,
+    Batch, Checkpoint, DataDir, Error, Frontier, History, Log, Notary, Source, Store,
     export::{Export, Writer},
     read,
 };
@@ -195,13 +196,28 @@ fn large_batches_stay_in_the_file_that_is_synced() {
     assert_eq!(node.restart().unwrap(), node.state);
 }
 
+fn notary() -> Notary {
+    let key = SigningKey::from_bytes(&[2; 32]);
+    let sign = |text: &[u8]| regnal_events::Signature::Ed25519(key.sign(text).to_bytes());
+    Notary::new(Digest([1; 32]), "gas").vouched(regnal_events::Hotkey(key.verifying_key().to_bytes()), Some(34), sign)
+}
+
+fn writer(dir: &std::path::Path) -> Writer {
+    Writer::open(dir, notary().identity()).unwrap()
+}
+
+fn publish(node: &Node) -> Export {
+    writer(&node.dir.export()).catch_up(node.source(), &notary()).unwrap();
+    Export::open(&node.dir.export()).unwrap()
+}
+
 #[test]
 fn one_process_writes_and_readers_use_the_export_meanwhile() {
     let mut node = Node::new(0);
     let checkpoint = node.commit(5, 10);
-    Writer::open(&node.dir.export()).unwrap().catch_up(node.source()).unwrap();
+    publish(&node);
     assert!(matches!(Store::open(&node.dir), Err(Error::Busy(_))));
-    assert_eq!(verify(&*History::open(node.dir.root()).unwrap().source).unwrap(), checkpoint);
+    assert_eq!(verify(History::on_disk(node.dir.root()).unwrap().source()).unwrap(), checkpoint);
 }
 
 #[test]
@@ -209,8 +225,8 @@ fn a_folder_of_other_files_is_left_alone() {
     let folder = tempdir().unwrap();
     fs::write(folder.path().join("thesis.tex"), "").unwrap();
     assert!(matches!(Log::open::<Gas>(&DataDir::new(folder.path())), Err(Error::Occupied { .. })));
-    assert!(matches!(Writer::open(folder.path()), Err(Error::Occupied { .. })));
-    assert!(matches!(History::open(folder.path()), Err(Error::NotALog(_))));
+    assert!(matches!(Writer::open(folder.path(), notary().identity()), Err(Error::Occupied { .. })));
+    assert!(matches!(History::on_disk(folder.path()), Err(Error::NotALog(_))));
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 
@@ -219,15 +235,14 @@ fn an_export_grows_across_its_chunks_and_refuses_another_history() {
     let (mut node, mut other, out) = (Node::new(0), Node::new(1), tempdir().unwrap());
     for blocks in [5, 1015, 0, 1, 1, 1, 2100] {
         let checkpoint = node.commit(blocks, 3);
-        assert_eq!(Writer::open(out.path()).unwrap().copy(node.source()).unwrap(), checkpoint);
-        Writer::open(&node.dir.export()).unwrap().catch_up(node.source()).unwrap();
+        writer(out.path()).copy(&publish(&node)).unwrap();
         for dir in [out.path(), &node.dir.export()] {
             assert_eq!(verify(&Export::open(dir).unwrap()).unwrap(), checkpoint);
             assert_eq!(fs::read_dir(dir.join("events")).unwrap().count() as u64, checkpoint.size.div_ceil(1024));
         }
     }
     other.commit(4000, 3);
-    assert!(matches!(Writer::open(out.path()).unwrap().copy(other.source()), Err(Error::Occupied { .. })));
+    assert!(matches!(writer(out.path()).copy(&publish(&other)), Err(Error::Occupied { .. })));
     assert_eq!(verify(&Export::open(out.path()).unwrap()).unwrap(), node.source().checkpoint());
 }
 
@@ -235,12 +250,13 @@ fn an_export_grows_across_its_chunks_and_refuses_another_history() {
 fn any_changed_added_or_missing_byte_of_an_export_is_damage() {
     let (mut node, out) = (Node::new(0), tempdir().unwrap());
     node.commit(3, 5);
-    Writer::open(out.path()).unwrap().copy(node.source()).unwrap();
+    writer(out.path()).copy(&publish(&node)).unwrap();
     let is_damaged = || matches!(Export::open(out.path()).and_then(|export| verify(&export)), Err(Error::Damaged(_)));
-    for path in ["checkpoint", "events/000000.p5"].map(|name| out.path().join(name)) {
+    for path in ["identity", "checkpoint", "events/000000.p5"].map(|name| out.path().join(name)) {
         let bytes = fs::read(&path).unwrap();
-        let flipped =
-            (0..bytes.len()).map(|at| [&bytes[..at], &[bytes[at] ^ (1 << (at % 8))], &bytes[at + 1..]].concat());
+        let flipped = (0..8 * bytes.len())
+            .map(|bit| (bit / 8, bit % 8))
+            .map(|(at, bit)| [&bytes[..at], &[bytes[at] ^ (1 << bit)], &bytes[at + 1..]].concat());
         for changed in flipped.chain([
             bytes[..bytes.len() - 1].into(),
             [&bytes[..], b"\n"].concat(),

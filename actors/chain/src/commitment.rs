@@ -113,6 +113,22 @@ impl Subtensor {
         Ok(changes)
     }
 
+    /// The fields in the clear of the hotkey's commitment, at the finalized head.
+    pub async fn own_commitment(&self) -> Result<Vec<Vec<u8>>> {
+        let read = async |node: &Node| {
+            let (record, head) =
+                ([commitments("CommitmentOf").at(self.netuid()).of(self.hotkey())], node.finalized().await?);
+            let (_, values) = self.read_as_made(node, head.number, &record).await?;
+            let changes =
+                values.raw(&record[0])?.map(|stored| values.runtime.commitment(self.hotkey(), stored)).transpose()?;
+            Ok(match changes.into_iter().flatten().next() {
+                Some(Change::Committed { fields, .. }) => fields,
+                _ => Vec::new(),
+            })
+        };
+        self.0.endpoints.with(read).await
+    }
+
     /// Checks that the chain would take this text as the signer's commitment, and signs it. With
     /// `sealed_for`, nobody can read it until that many blocks have passed.
     pub async fn sign_commitment(

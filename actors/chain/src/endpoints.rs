@@ -30,7 +30,7 @@ pub(crate) struct Endpoints {
 
 impl Endpoints {
     pub fn new(settings: &Settings) -> Self {
-        crate::choose_tls();
+        regnal_web::choose_tls();
         Self {
             urls: settings.endpoints.clone(),
             deadline: settings.deadline,

@@ -228,6 +228,13 @@ impl Subtensor {
         match known.subnet() {
             None => {
                 ensure!(exists, "there is no subnet {} at block {number}; check the netuid", subnet.netuid);
+                let count = [self.of_subnet("MechanismCountCurrent")];
+                let count = node.read(&values.runtime, &count, hash).await?.get::<u8>(&count[0])?;
+                ensure!(
+                    subnet.mechanism < count,
+                    "the subnet has no mechanism {}; correct `chain.mechanism`",
+                    subnet.mechanism
+                );
                 changes.push(Change::Subnet(subnet));
             }
             Some(_) if known.is_dissolved() => return Ok((Header { epoch: known.epoch(), ..header }, changes)),

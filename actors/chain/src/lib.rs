@@ -106,10 +106,3 @@ impl Subtensor {
         u16::from(self.0.settings.mechanism).wrapping_mul(4096).wrapping_add(self.netuid())
     }
 }
-
-/// Chooses the cryptography for every TLS client in the process.
-#[expect(deprecated, reason = "subxt builds ring in any case, and the alternative is a second library to build")]
-pub fn choose_tls() {
-    // This fails only if the choice has been made.
-    _ = rustls::crypto::ring::default_provider().install_default();
-}

@@ -248,5 +248,5 @@ fn explain(refusal: &rpcs::UserError) -> String {
 
 /// The innermost message, without the layers that each say "client error".
 fn cause(error: &rpcs::Error) -> String {
-    error.to_string().replace("RPC error: client error: ", "")
+    error.to_string().replace("RPC error: client error: ", "").replace("; restart required", "")
 }

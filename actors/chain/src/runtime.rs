@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use regnal_events::{Block, Digest, Hotkey};
+use regnal_events::{Block, Digest, Hotkey, Signature};
 use subxt::{
     Metadata, OfflineClient, OfflineClientAtBlock, SubstrateConfig,
     config::{DefaultExtrinsicParamsBuilder, substrate::SpecVersionForRange},
@@ -24,7 +24,6 @@ use subxt::{
 use crate::{
     fields::{self, Fields},
     items::Item,
-    wallet::Signature,
 };
 
 pub type Call = DynamicPayload<Composite<()>>;

@@ -42,6 +42,9 @@ struct Ledger {
 }
 
 impl Embedded {
+    /// The name of the validator's development key.
+    pub const VALIDATOR: &str = "subnet validator";
+
     pub fn open(dir: PathBuf) -> Result<Self> {
         durable::create_dir(&dir)?;
         let mut weights = BTreeMap::new();
@@ -56,7 +59,7 @@ impl Embedded {
         let chain = Self(Rc::new(RefCell::new(Ledger { weights, dir, ..Ledger::default() })));
         let owner = dev_hotkey("subnet owner");
         chain.register(owner);
-        chain.register(dev_hotkey("subnet validator"));
+        chain.register(dev_hotkey(Self::VALIDATOR));
         chain.0.borrow_mut().pending.push(Change::Owner(owner));
         Ok(chain)
     }
@@ -165,6 +168,10 @@ impl Chain for Embedded {
         }
         let bytes = codec::encode(&(ledger.building, on_chain(row)));
         Ok(Ok(Transaction { bytes, last_block: ledger.building + ERA, route: Route::Direct }))
+    }
+
+    async fn sign_commitment(&self, _: &[u8]) -> Result<Transaction> {
+        anyhow::bail!("an anchor on the embedded chain would prove nothing")
     }
 
     async fn send(&self, transaction: &Transaction) -> Result<Result<(), String>> {

@@ -45,6 +45,10 @@ impl Chain for Live {
         self.subtensor.sign_weights(self.signer()?, row, self.version_key).await
     }
 
+    async fn sign_commitment(&self, text: &[u8]) -> Result<Transaction> {
+        self.subtensor.sign_commitment(self.signer()?, text, None).await
+    }
+
     async fn send(&self, transaction: &Transaction) -> Result<Result<(), String>> {
         self.signer()?;
         self.subtensor.send(transaction).await

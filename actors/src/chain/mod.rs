@@ -30,6 +30,8 @@ pub trait Chain: Clone + Unpin + 'static {
     ) -> impl Future<Output = Result<()>>;
     /// Checks a row against the head, finalized or not, and signs it. Nothing is sent.
     fn sign(&self, row: &[Weight]) -> impl Future<Output = Result<Result<Transaction, Postponement>>>;
+    /// Signs a text as the validator's commitment.
+    fn sign_commitment(&self, text: &[u8]) -> impl Future<Output = Result<Transaction>>;
     /// The inner error is the chain's refusal. A later block says what became of the transaction.
     fn send(&self, transaction: &Transaction) -> impl Future<Output = Result<Result<(), String>>>;
 }

@@ -17,15 +17,15 @@ use ureq::{
 };
 use url::Url;
 
-use super::{
-    FolderHost, ModelHost, Opened,
-    web::{Request, Web},
-};
+use regnal_web::{Request, Web};
+
+use super::{FolderHost, ModelHost, Opened};
 
 const SIGNATURE_LIFE: Duration = Duration::from_secs(3600);
 
 pub struct Hosts {
     web: Web,
+    is_local_network: bool,
     hub: Url,
     hub_token: Option<String>,
     store: Option<OwnStore>,
@@ -64,14 +64,30 @@ impl Hosts {
         };
         let token = |path| fs::read_to_string(path).context("cannot read `models.hub_token_file`");
         let hub_token = config.hub_token_file.as_ref().map(token).transpose()?.map(|token| token.trim().into());
-        Ok(Self { web: Web::new(config.local_network), hub: config.hub.clone(), hub_token, store })
+        Ok(Self {
+            web: Web::new(config.local_network),
+            is_local_network: config.local_network,
+            hub: config.hub.clone(),
+            hub_token,
+            store,
+        })
+    }
+
+    pub fn has_store(&self) -> bool {
+        self.store.is_some()
     }
 
     /// What is wrong with the form of a key, as a miner can find out before committing it.
-    pub fn check_key(key: &str) -> Result<(), &'static str> {
+    pub fn check_key(key: &str, is_local_network: bool) -> Result<(), &'static str> {
         match key.strip_prefix("hf:") {
             Some(place) => hub_path(place).map(drop),
-            None if key.contains("://") => Url::parse(key).map(drop).map_err(|_| "the key is not a valid address"),
+            None if key.contains("://") => {
+                let is_allowed = |url: Url| url.scheme() == "https" || (url.scheme() == "http" && is_local_network);
+                Url::parse(key)
+                    .is_ok_and(is_allowed)
+                    .then_some(())
+                    .ok_or("an address must begin with https://, and a key in the validator's store is a plain path")
+            }
             None => segments(key).map(drop),
         }
     }
@@ -105,7 +121,7 @@ impl Hosts {
     }
 
     fn open_valid(&self, key: &str, from: u64) -> Result<Result<Opened>, &'static str> {
-        Self::check_key(key)?;
+        Self::check_key(key, self.is_local_network)?;
         if let Some(place) = key.strip_prefix("hf:") {
             return Ok(self.get(key, Keeper::Hub, below(&self.hub, hub_path(place)?), from));
         }

@@ -4,7 +4,6 @@ mod download;
 mod folder;
 mod hosts;
 mod shelf;
-pub mod web;
 
 use std::io::Read;
 

@@ -10,7 +10,7 @@ use tracing::{info, warn};
 use url::Url;
 
 use super::Running;
-use crate::{Competition, packages::web};
+use crate::Competition;
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 const WEBHOOK_RETRY: Duration = Duration::from_secs(30);
@@ -80,15 +80,16 @@ async fn watch<R: Competition>(running: &Running<R>, tell: impl AsyncFn(&Alarm, 
 fn post(url: &Url, netuid: u16, alarm: &Alarm, is_open: bool) -> Result<()> {
     let line = format!("regnal, subnet {netuid}, {}: {:.1500}", if is_open { "ALARM" } else { "cleared" }, alarm.text);
     let body = json!({
-        "alarm": alarm.key,
+        "alarm": alarm.kind(),
+        "key": alarm.key,
         "open": is_open,
         "netuid": netuid,
         "text": line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
         "content": line,
         "allowed_mentions": {"parse": []},
     });
-    let request = web::agent().post(url.as_str()).content_type("application/json");
-    let status = request.send(body.to_string()).map_err(web::describe)?.status();
+    let request = regnal_web::agent().post(url.as_str()).content_type("application/json");
+    let status = request.send(body.to_string()).map_err(regnal_web::describe)?.status();
     ensure!(status.is_success(), "it answers {status}");
     Ok(())
 }

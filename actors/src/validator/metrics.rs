@@ -13,7 +13,8 @@ use super::Status;
 use crate::{Stage, timings::Buckets};
 
 /// Each has a series at all times, so that a rule on one never meets a gap.
-const ALARMS: [&str; 8] = ["chain", "weights", "inactivity", "disk", "parked", "deferred", "benchmark", "subnet"];
+const ALARMS: [&str; 9] =
+    ["chain", "weights", "inactivity", "disk", "parked", "deferred", "benchmark", "subnet", "leader"];
 
 #[derive(Debug)]
 pub(super) struct Metrics {
@@ -61,7 +62,7 @@ impl Collector for Metrics {
 
         let mut open = BTreeMap::from(ALARMS.map(|kind| (kind, 0_i64)));
         for alarm in &status.alarms {
-            *open.entry(alarm.key.split('/').next().unwrap_or_default()).or_default() += 1;
+            *open.entry(alarm.kind()).or_default() += 1;
         }
         let mut family = encoder.encode_descriptor("alarms", "Open alarms", None, MetricType::Gauge)?;
         for (kind, count) in open {

@@ -35,7 +35,7 @@ pub use self::{
     status::{Share, Status},
 };
 use crate::{
-    Competition, Node, Notice, Pacing, Secret, Settings, Surroundings, Timings, View,
+    Competition, Node, Notice, Pacing, Secret, Settings, Sharing, Surroundings, Timings, View,
     chain::Live,
     packages::{Budget, Hosts, Shelf, Usage},
 };
@@ -85,8 +85,11 @@ pub fn subtensor(config: &ChainConfig, genesis: Option<Digest>, hotkey: Hotkey) 
     })
 }
 
+fn bytes(gib: f64) -> u64 {
+    (gib * f64::from(1 << 30)) as u64
+}
+
 pub fn shelf(data: &DataDir, config: &Models) -> Shelf {
-    let bytes = |gib: f64| (gib * f64::from(1 << 30)) as u64;
     let budget =
         Budget { bytes: bytes(config.cache_gib), reserve: bytes(config.reserve_gib), past_kings: config.past_kings };
     Shelf::new(data.clone(), budget)
@@ -108,12 +111,19 @@ impl Validator {
         let Self { config, keyfile: Keyfile { hotkey, signer }, devices, program } = self;
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let (data, shadow) = (DataDir::new(&config.data), config.mode == Mode::Shadow);
+        let secret = Secret::read(&data)?;
+        let notary = match (secret.notary(R::NAME), &signer) {
+            (notary, Some(signer)) => notary.vouched(hotkey, Some(config.chain.netuid), |text| signer.sign(text)),
+            (notary, None) => notary,
+        };
         let signer = match signer {
             None if !shadow => anyhow::bail!("the hotkey's file has no secret, so it cannot sign; give the full file"),
             signer => signer.filter(|_| !shadow).map(Rc::new),
         };
         let surroundings = Arc::new(Surroundings {
-            secret: Secret::read(&data)?,
+            secret,
+            notary,
+            sharing: Sharing { sample_bytes: bytes(config.publish.samples_gib), packages: config.publish.packages },
             host: Box::new(Hosts::new(&config.models)?),
             shelf: shelf(&data, &config.models),
             names: Default::default(),
@@ -121,9 +131,16 @@ impl Validator {
             notify: Arc::new(log_notice),
             data,
         });
-        let opening::Opening { log, origin, observations, genesis } =
-            opening::open::<R>(&config, &surroundings, Role { validator: Some(hotkey), shadow })?;
-        let (control, monitor) = (control::listen(&surroundings.data)?, monitor::listen(&config.monitor).await?);
+        let opening::Opening { log, origin, observations, genesis } = opening::open::<R>(
+            &config,
+            &surroundings,
+            Role { validator: Some(hotkey), shadow, anchors: config.publish.anchor },
+        )?;
+        let (control, monitor) = (
+            control::listen(&surroundings.data)?,
+            monitor::listen(config.monitor.listen, "monitor.listen", "Health and metrics are").await?,
+        );
+        let export = monitor::listen(config.publish.listen, "publish.listen", "The export is").await?;
 
         let subtensor = subtensor(&config.chain, genesis, hotkey);
         let chain = Live { subtensor: subtensor.clone(), signer, version_key: config.chain.version_key };
@@ -133,6 +150,7 @@ impl Validator {
         let node = Node::start(log, origin, observations, chain, settings).await?;
         let running =
             Rc::new(Running { config, view: node.view(), node, subtensor, surroundings, vitals: RefCell::default() });
+        export.into_iter().for_each(|listener| monitor::serve_export(&running.surroundings.data, listener));
         if shadow {
             warn!(
                 "This node is in shadow mode: it evaluates and logs, and sends nothing. Set mode = \"live\" to set weights"

@@ -1,4 +1,6 @@
-//! `/healthz` and `/metrics`. Nothing can be changed through them.
+//! `/healthz`, `/metrics` and the export. Nothing can be changed through them.
+
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use axum::{
@@ -8,13 +10,14 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use regnal_config::Monitor;
+use regnal_storage::DataDir;
 use serde_json::json;
 use tokio::{
     net::TcpListener,
     sync::{mpsc, oneshot},
 };
-use tracing::info;
+use tower_http::services::ServeDir;
+use tracing::{error, info};
 
 use super::{Running, metrics::Metrics};
 use crate::Competition;
@@ -22,13 +25,21 @@ use crate::Competition;
 /// The server's tasks must be `Send` and the node is not, so they ask it for a reading.
 type Asking = mpsc::Sender<oneshot::Sender<Metrics>>;
 
-pub(super) async fn listen(config: &Monitor) -> Result<Option<TcpListener>> {
-    let Some(address) = config.listen else { return Ok(None) };
-    let listener = TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}; change `monitor.listen`"))?;
-    info!("Health and metrics are at http://{}", listener.local_addr()?);
+pub(super) async fn listen(address: Option<SocketAddr>, key: &str, what: &str) -> Result<Option<TcpListener>> {
+    let Some(address) = address else { return Ok(None) };
+    let listener =
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; change `{key}`"))?;
+    info!("{what} at http://{}", listener.local_addr()?);
     Ok(Some(listener))
+}
+
+/// On a thread of its own, so that no crowd of readers can slow the following of the chain.
+pub(super) fn serve_export(data: &DataDir, listener: TcpListener) {
+    let (files, listener) = (Router::new().fallback_service(ServeDir::new(data.export())), listener.into_std());
+    actix::Arbiter::new().spawn(async move {
+        let served = async { axum::serve(TcpListener::from_std(listener?)?, files).await };
+        _ = served.await.inspect_err(|error| error!("The export is no longer served: {error}"));
+    });
 }
 
 pub(super) async fn serve<R: Competition>(running: &Running<R>, listener: Option<TcpListener>) {

@@ -19,6 +19,12 @@ pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundi
     let (log, state) = Log::open::<R>(&surroundings.data)?;
     if let Some(state) = state {
         check_against_log(config, &state)?;
+        // The folder may have moved, with the first suite in it.
+        if let Some(directive) = config.start.suite.as_deref().map(Directive::open)
+            && let Ok(order) = R::direct(&surroundings.data, &surroundings.secret, state.rulebook().rules(), &directive)
+        {
+            R::prepare(&surroundings.data, &directive, &order)?;
+        }
         let observations = (state.role() != role).then_some(Observation::Configured(role)).into_iter().collect();
         let genesis = state.chain().subnet().map(|subnet| subnet.genesis);
         return Ok(Opening { log, origin: Origin::Logged(state.into()), observations, genesis });
@@ -26,7 +32,7 @@ pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundi
 
     let (rules, mut observations) = (config.rules::<R>()?, vec![Observation::Configured(role)]);
     for directive in Directive::at_start(&config.start) {
-        let order = R::direct(&surroundings.secret, &rules, &directive)?;
+        let order = R::direct(&surroundings.data, &surroundings.secret, &rules, &directive)?;
         R::prepare(&surroundings.data, &directive, &order)?;
         observations.push(Observation::ordered(Order::Rulebook(order), "the history begins"));
     }

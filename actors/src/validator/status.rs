@@ -24,7 +24,7 @@ pub struct Status {
     pub endpoint: String,
     /// The last block that the node has decided on.
     pub block: Block,
-    /// How far that is behind the finalized head, once the chain has been seen.
+    /// How far that is behind the finalized head, while the chain is in sight.
     pub lag: Option<Blocks>,
     pub kings: Vec<Reign>,
     pub queue: Vec<Waiting>,
@@ -64,7 +64,7 @@ impl<R: Competition> Running<R> {
             (sending.chosen.is_empty(), "none"),
             (role.shadow, "shadow"),
             (sending.intended.is_some(), "intended"),
-            (sending.live.is_some(), "live"),
+            (sending.is_row_live(), "live"),
             (!sending.committed.is_empty(), "committed"),
             (sending.applied.as_ref().is_some_and(|(_, row)| *row == on_chain(&sending.chosen)), "applied"),
         ];
@@ -81,7 +81,10 @@ impl<R: Competition> Running<R> {
             rules_change_at: state.coming_rules().map(|(from, _)| *from),
             endpoint: self.subtensor.endpoint(),
             block: view.head(),
-            lag: view.finalized.filter(|_| state.chain().head().is_some()).map(|head| head.since(view.head())),
+            lag: view
+                .finalized
+                .filter(|_| state.chain().head().is_some() && vitals.chain_trouble.is_none())
+                .map(|head| head.since(view.head())),
             kings: state.rulebook().reigns().into_iter().filter(|reign| reign.to_block.is_none()).collect(),
             queue: state.rulebook().queue(),
             weights: weights.iter().find(|(holds, _)| *holds).map_or("lost", |(_, word)| word).into(),

@@ -9,10 +9,6 @@ use regnal_storage::DataDir;
 
 use super::protocol::{Answer, Order, Reply, receive, send};
 
-/// The package met the limits when it was admitted, and later ones do not reach back.
-const ADMITTED: Limits =
-    Limits { package_mib: u64::MAX, input_side: usize::MAX, skipped_share: 1.0, queue: 0, claims: 0 };
-
 pub fn serve(device: DeviceId, data: &DataDir) -> Result<()> {
     // A validator does without these, and its children inherit that. Kernels are faster with them.
     _ = rustix::thread::disable_transparent_huge_pages(false);
@@ -52,7 +48,7 @@ fn open(data: &DataDir, order: &Order) -> Result<Package> {
         "{} is damaged; replace it with the miner's package",
         path.display()
     );
-    Ok(Package::open(&path, "a model", &ADMITTED)?)
+    Ok(Package::open(&path, "a model", &Limits::NONE)?)
 }
 
 pub fn read_manifest(data: &DataDir, digest: &Digest) -> Result<Manifest> {

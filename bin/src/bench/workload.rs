@@ -5,6 +5,7 @@ use fastrand::Rng;
 use regnal_events::{
     Blocks, DeviceKind, Digest, Event, Hardware, Hotkey, Observation, Order, Profile, State, Uid,
     chain::{Change, Header},
+    evidence::Publication,
     gas::{
         self, Commitment, Dataset, Fact, Fetched, Gas, Group, Inspection, Lane, Measurement, Outcome, Rules, Run,
         Tally, Window,
@@ -66,6 +67,10 @@ impl Workload {
                 self.changes.push(Change::WeightsApplied(on_chain(&row)));
                 return Observation::Signed { chosen_at, transaction };
             }
+            Job::Publish(seals) => {
+                return Observation::Published(Publication { seals, has_samples: true, packages: Vec::new() });
+            }
+            Job::Anchor => unreachable!("this history has no validator's hotkey"),
             Job::Send(transaction) => return Observation::Sent(transaction.hash()),
             Job::Freeze(freeze) => {
                 let dataset = |index| {
@@ -74,7 +79,7 @@ impl Workload {
                         name: format!("{group}-dataset-{index}"),
                         group,
                         label,
-                        exam_samples: 100,
+                        exam_samples: if group == Group::Holdout { 0 } else { 100 },
                         full_samples: 2000,
                     }
                 };
@@ -82,7 +87,9 @@ impl Workload {
                 Fact::Frozen(Window {
                     lane: Lane::Image,
                     version: freeze.version,
+                    suite: freeze.suite,
                     manifest: random(&mut self.rng),
+                    parts: (0..=DATASETS / 3).map(|_| random(&mut self.rng)).collect(),
                     classes: 3,
                     datasets,
                 })
@@ -135,7 +142,8 @@ impl Workload {
         let measurement = Measurement { tallies: run.window.datasets.iter().map(tally).collect() };
         let hardware = Hardware { kind: DeviceKind::Cuda, name: "NVIDIA H100 80GB HBM3".into(), memory_gib: 78 };
         let profile = Profile { hardware, precision: "bf16".into(), engine_revision: 1 };
-        Fact::Ran { run: run.id, profile, outcome: Outcome::Measured { measurement, evidence: random(&mut self.rng) } }
+        let evidence = (0..run.window.parts_in(run.id.kind)).map(|_| random(&mut self.rng)).collect();
+        Fact::Ran { run: run.id, profile, outcome: Outcome::Measured { measurement, evidence } }
     }
 }
 

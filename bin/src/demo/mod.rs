@@ -14,8 +14,8 @@ use regnal_storage::{DataDir, Store};
 
 pub use self::media::Media;
 use crate::{
+    auditing::audit_once,
     output::{Output, Verdict},
-    reading::audit::{Audit, Depth},
     running::simulate::Simulate,
 };
 
@@ -53,6 +53,11 @@ pub struct Demo {
 
 impl Demo {
     pub fn run(self, output: Output) -> Result<Verdict> {
+        anyhow::ensure!(
+            self.rules.rulebook == "gas",
+            "the rules {:?} are no competition of their own; try --rules gas",
+            self.rules.name
+        );
         let temporary = tempfile::tempdir()?;
         let data = DataDir::new(self.data.as_deref().unwrap_or(temporary.path()));
         let stage = data.simulation().join("demo");
@@ -65,7 +70,7 @@ impl Demo {
         if output.json {
             return Ok(Verdict::Done);
         }
-        let verdict = Audit { log: data.root().into(), depth: Depth::Decisions }.run(output)?;
+        let verdict = audit_once(data.root(), output)?;
         match &self.data {
             Some(dir) => output.say(format_args!(
                 "Try `regnal history {}`. The script is {}",

@@ -1,74 +1,131 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use regnal_events::Rulebook;
+use regnal_events::{
+    Digest, Rulebook,
+    evidence::{Content, Inventory},
+    with_rulebook,
+};
 use regnal_storage::{
-    Files, Frontier, History,
-    export::{self, Writer},
-    read,
-    replay::{decode, rulebook_of},
+    Error, History,
+    export::{Folder, Writer},
+    replay::{inventory, rulebook_of},
 };
 use serde_json::json;
 
 use crate::{
     output::{Output, Verdict},
-    rulebooks::with_rulebook,
+    places::open_log,
 };
 
-/// Copy a log to a folder of static files, or bring such a copy up to date
+/// Copy a log and its released evidence to a folder of static files, or bring such a copy up to date
 #[derive(clap::Args)]
 #[command(after_help = "Example: regnal export data public")]
 pub struct Export {
-    /// A data directory or an export
+    /// A data directory, an export, or the URL of one
     log: PathBuf,
     /// An empty folder, or an earlier export of the same log
     out: PathBuf,
     /// Add the sealed evidence, holdouts included. Give this only to an auditor whom you choose
     #[arg(long)]
     evidence: bool,
+    /// Add the sealed samples themselves too, so that this auditor can rerun any run
+    #[cfg(feature = "node")]
+    #[arg(long, requires = "evidence")]
+    samples: bool,
 }
 
 impl Export {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let history = History::open(&self.log)?;
-        let to = export::Export::evidence(&self.out);
+        let (history, out) = (open_log(&self.log)?, self.out.display());
         ensure!(
-            self.evidence || !to.exists(),
-            "{} holds sealed evidence; pass --evidence, or choose another folder for a public export",
-            self.out.display()
+            self.evidence || !Folder::Sealed.of(&self.out).exists(),
+            "{out} holds sealed evidence; pass --evidence, or choose another folder for a public export"
         );
-        let checkpoint = Writer::open(&self.out)?.copy(&*history.source)?;
-        let mut files = 0;
-        if self.evidence {
-            files = with_rulebook!(rulebook_of(&*history.source)?.as_str(), R => copy_evidence::<R>(&history, &to)?);
-        }
-        output.record(&json!({"events": checkpoint.size, "root": checkpoint.root, "evidence": files}))?;
-        let sealed = if self.evidence { format!(" and {files} sealed files") } else { String::new() };
+        ensure!(
+            !self.evidence || history.sealed.is_some(),
+            "the sealed evidence is not at hand; export from the node's data directory"
+        );
+        // A node's own export is public, and the node is its only writer.
+        ensure!(
+            self.out.canonicalize().ok() != history.export.dir().canonicalize().ok(),
+            "{out} is the export itself; choose another folder"
+        );
+        let mut writer = Writer::open(&self.out, &history.attested().identity)?;
+        writer.check_source(&history.export)?;
+        // The checkpoint goes last, so that it never names a file that is not there.
+        let sealed = with_rulebook!(rulebook_of(&history.export)?.as_str(), R => {
+            let inventory = inventory::<R>(&history.export)?;
+            copy_released::<R>(&history, &inventory, &self.out)?;
+            #[cfg(feature = "node")]
+            self.copy_sealed_samples::<R>(&history, &inventory)?;
+            if self.evidence { copy_sealed(&history, &inventory, &self.out)? } else { 0 }
+        });
+        Folder::Evidence.of(&self.out).sync().and_then(|()| Folder::Sealed.of(&self.out).sync())?;
+        writer.copy(&history.export)?;
+
+        let checkpoint = history.attested().checkpoint;
+        output.record(&json!({"events": checkpoint.size, "root": checkpoint.root, "evidence": sealed}))?;
+        let sealed = if self.evidence { format!(" and {sealed} sealed files") } else { String::new() };
         output.say(format_args!(
-            "Exported {} events{sealed} to {}, with the root {}",
-            checkpoint.size,
-            self.out.display(),
-            checkpoint.root
+            "Exported {} events{sealed} to {out}, with the root {}",
+            checkpoint.size, checkpoint.root
         ))?;
         Ok(Verdict::Done)
     }
+
+    /// A folder that has them once must go on having them all.
+    #[cfg(feature = "node")]
+    fn copy_sealed_samples<R: regnal_actors::Competition>(
+        &self,
+        history: &History,
+        inventory: &Inventory,
+    ) -> Result<()> {
+        let to = Folder::SealedSamples.of(&self.out);
+        if !self.samples && !to.exists() {
+            return Ok(());
+        }
+        let data = history
+            .data
+            .as_ref()
+            .context("the sealed samples are not at hand; export from the node's data directory")?;
+        regnal_actors::copy_samples::<R>(
+            data,
+            &history.export,
+            &|seal| inventory.released.get(seal) != Some(&true),
+            &to,
+            u64::MAX,
+        )
+    }
 }
 
-fn copy_evidence<R: Rulebook>(history: &History, to: &Files) -> Result<usize> {
-    let mut digests = Vec::new();
-    read(&*history.source, Frontier::default(), None, |index, bytes| {
-        digests.extend(decode::<R>(index, bytes)?.fact().and_then(R::evidence));
-        Ok(())
-    })?;
-    for digest in &digests {
-        let bytes = history.evidence.get(digest)?;
-        to.put(
-            bytes
-                .with_context(|| {
-                    format!("the evidence {digest} is not at hand; export from the node's data directory")
-                })?
-                .as_slice(),
-        )?;
+fn copy_released<R: Rulebook>(history: &History, inventory: &Inventory, out: &Path) -> Result<()> {
+    let copy = |folder: Folder, digest: &Digest| match history.copy_published(folder, digest, &folder.of(out))? {
+        true => Ok(()),
+        false => Err(Error::Damaged(format!("{}/{digest} is missing", folder.name()))),
+    };
+    for sealed in &inventory.evidence {
+        let Some(&has_samples) = inventory.released.get(&sealed.seal) else { continue };
+        copy(Folder::Evidence, &sealed.digest)?;
+        if has_samples && sealed.content == Content::Samples {
+            let list = Folder::Evidence.of(out).get(&sealed.digest)?.unwrap_or_default();
+            R::samples(&list).iter().try_for_each(|sample| copy(Folder::Samples, sample))?;
+        }
     }
-    Ok(digests.len())
+    Ok(inventory.packages.iter().try_for_each(|package| copy(Folder::Packages, package))?)
+}
+
+fn copy_sealed(history: &History, inventory: &Inventory, out: &Path) -> Result<usize> {
+    let (to, mut count) = (Folder::Sealed.of(out), 0);
+    for sealed in inventory.evidence.iter().filter(|sealed| !inventory.released.contains_key(&sealed.seal)) {
+        let bytes =
+            history.evidence(inventory, &sealed.seal, &sealed.digest)?.context("the sealed evidence is not at hand")?;
+        to.put_as(bytes.as_slice(), &sealed.digest, out)?;
+        count += 1;
+    }
+    // What has been released since an earlier export is now in `evidence`, and no audit would read this copy.
+    for released in inventory.evidence.iter().filter(|sealed| inventory.released.contains_key(&sealed.seal)) {
+        _ = std::fs::remove_file(to.path(&released.digest));
+    }
+    Ok(count)
 }

@@ -1,22 +1,19 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use regnal_events::{Block, Event, Observation, Reign, Rulebook};
+use regnal_events::{Block, Event, Observation, Reign, Rulebook, with_rulebook};
 use regnal_storage::{
     Source,
     replay::{Replayed, rulebook_of},
 };
 
-use crate::{
-    output::{Output, Verdict},
-    rulebooks::with_rulebook,
-};
+use crate::output::{Output, Verdict};
 
 /// List a log's reigns, oldest first
 #[derive(clap::Args)]
 #[command(after_help = "Example: regnal history data --at 500")]
 pub struct History {
-    /// A data directory or an export
+    /// A data directory, an export, or the URL of one
     log: PathBuf,
     /// As things stood at the end of this block
     #[arg(long, value_name = "BLOCK")]
@@ -25,9 +22,10 @@ pub struct History {
 
 impl History {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let source = regnal_storage::History::open(&self.log)?.source;
+        let history = crate::places::open_log(&self.log)?;
+        let source = history.source();
         let until = Block(self.at.unwrap_or(u64::MAX));
-        show(&with_rulebook!(rulebook_of(&*source)?.as_str(), R => reigns::<R>(&*source, until)?), output)?;
+        show(&with_rulebook!(rulebook_of(source)?.as_str(), R => reigns::<R>(source, until)?), output)?;
         Ok(Verdict::Done)
     }
 }
@@ -47,8 +45,13 @@ pub fn show(reigns: &[Reign], output: Output) -> Result<()> {
         return output.say("Nobody has been crowned.");
     }
     let row = |reign: &Reign| {
-        let blocks =
-            format!("{} to {}", reign.from_block, reign.to_block.map_or("now".into(), |block| block.to_string()));
+        let blocks = match (reign.adopted, reign.to_block) {
+            (true, Some(Block(0))) => "before the log".into(),
+            (adopted, to) => {
+                let from = if adopted { "before the log".into() } else { reign.from_block.to_string() };
+                format!("{from} to {}", to.map_or("now".into(), |block| block.to_string()))
+            }
+        };
         let score = match (reign.adopted, reign.voided) {
             (true, _) => "adopted".into(),
             (_, voided) => format!("{:.4} (v{}){}", reign.score, reign.window, if voided { ", voided" } else { "" }),

@@ -1,20 +1,24 @@
 //! The commands that need no engine.
 
-pub mod audit;
 mod export;
 pub mod history;
 pub mod score;
 
 use anyhow::Result;
 
-use crate::output::{Output, Verdict};
+use crate::{
+    auditing,
+    output::{Output, Verdict},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Score(score::Score),
     History(history::History),
     Export(export::Export),
-    Audit(audit::Audit),
+    Audit(Box<auditing::Audit>),
+    Receipt(auditing::receipt::Issue),
+    VerifyReceipt(auditing::receipt::Verify),
 }
 
 impl Command {
@@ -24,6 +28,8 @@ impl Command {
             Self::History(history) => history.run(output),
             Self::Export(export) => export.run(output),
             Self::Audit(audit) => audit.run(output),
+            Self::Receipt(receipt) => receipt.run(output),
+            Self::VerifyReceipt(receipt) => receipt.run(output),
         }
     }
 }

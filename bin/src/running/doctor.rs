@@ -2,14 +2,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use regnal_engine::{DeviceChoice, DeviceId, Engine, Survey};
-use regnal_events::{Reference, gas::Gas};
+use regnal_events::{Reference, Rulebook, gas::Gas, with_rulebook};
 use regnal_storage::durable::{self, Access};
 use serde_json::json;
 
 use super::EngineArgs;
 use crate::{
     output::{Output, Verdict},
-    rulebooks::{RuleArgs, with_rulebook},
+    rulebooks::RuleArgs,
     validating::{
         ConfigArg, DEFAULT_CONFIG,
         checks::{self, Checks},
@@ -35,7 +35,10 @@ impl Doctor {
         let (mut checks, mut device, mut reference) = (Checks::new(), self.engine.device, self.rules.gas()?.reference);
         if let Some(config) = path.map(|config| ConfigArg { config }.read()).transpose()? {
             checks = with_rulebook!(config.rules.rulebook, R => checks::of_node::<R>(&config));
-            reference = config.rules::<Gas>()?.reference;
+            match config.rules.rulebook {
+                Gas::NAME => reference = config.rules::<Gas>()?.reference,
+                _ => device = DeviceChoice::Only(DeviceId::Cpu),
+            }
             if device == DeviceChoice::Auto {
                 device = checks::device(&config)?;
             }

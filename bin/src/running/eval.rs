@@ -78,7 +78,7 @@ impl Eval {
             (manifest, engine.join().expect("opening does not panic"), opened)
         });
         let (manifest, engine) = (manifest?, engine?);
-        let window = manifest.window(LANE, 1, Digest::default());
+        let window = manifest.window(LANE, 1);
         eprintln!("{} samples, on {}", window.samples(kind), engine.hardware().name);
 
         let tasks = opened.iter().flatten().map(|(package, file_hash)| Task {
@@ -103,7 +103,7 @@ impl Eval {
                     continue;
                 }
             };
-            let outputs = manifest.evidence(kind, outputs, Digest::default());
+            let outputs = manifest.evidence(kind, outputs);
             let (mut report, passed) = self.score(&package.name, &rules, &manifest, &window, &outputs)?;
             if let Some(dir) = &self.outputs {
                 stems.push(file_stem(&report.model));

@@ -4,12 +4,12 @@ mod doctor;
 mod eval;
 mod pack;
 mod predict;
-mod progress;
+pub mod progress;
 pub mod simulate;
 
-use std::{env, path::PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use regnal_engine::{DeviceChoice, DeviceId, Engine, Fault};
 use regnal_storage::DataDir;
 use serde_json::json;
@@ -22,6 +22,7 @@ pub enum Command {
     Eval(eval::Eval),
     Predict(predict::Predict),
     Pack(pack::Pack),
+    Fetch(crate::auditing::fetch::Fetch),
     Doctor(doctor::Doctor),
     /// The child that a node starts for each device
     #[command(hide = true)]
@@ -39,6 +40,7 @@ impl Command {
             Self::Eval(eval) => eval.run(output),
             Self::Predict(predict) => predict.run(output),
             Self::Pack(pack) => pack.run(output),
+            Self::Fetch(fetch) => fetch.run(output),
             Self::Doctor(doctor) => doctor.run(output),
             Self::WorkerProcess { device, data } => {
                 regnal_actors::worker::serve(device, &DataDir::new(data)).map(|()| Verdict::Done)
@@ -59,16 +61,7 @@ pub struct EngineArgs {
 
 impl EngineArgs {
     fn cache(&self) -> Result<PathBuf> {
-        let base = || {
-            env::var_os("XDG_CACHE_HOME")
-                .map(PathBuf::from)
-                .filter(|dir| dir.is_absolute())
-                .or_else(|| Some(env::home_dir()?.join(".cache")))
-        };
-        self.cache
-            .clone()
-            .or_else(|| Some(base()?.join("regnal")))
-            .context("there is no home folder for the cache; pass --cache")
+        self.cache.clone().map_or_else(crate::places::cache, Ok)
     }
 
     pub fn open(&self) -> Result<Engine> {

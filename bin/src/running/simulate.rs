@@ -6,14 +6,13 @@ use regnal_actors::{
 };
 use regnal_config::Scenario;
 use regnal_engine::DeviceChoice;
-use regnal_events::{Rulebook, State};
+use regnal_events::{Rulebook, State, with_rulebook};
 use regnal_storage::DataDir;
 
 use super::progress::Bar;
 use crate::{
     output::{Output, Verdict, percent, printable},
     reading::history,
-    rulebooks::with_rulebook,
 };
 
 /// Run the real node on an embedded chain, with scripted submissions. Run again, it resumes

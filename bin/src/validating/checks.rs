@@ -1,12 +1,12 @@
 //! What `doctor` checks of a validator's configuration.
 
-use std::{slice, time::Duration};
+use std::{net::TcpListener, slice, time::Duration};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use regnal_actors::{
     Competition, Secret,
     packages::{Hosts, ModelHost},
-    validator::{check_against_log, shelf, subtensor},
+    validator::{check_against_log, control, shelf, subtensor},
 };
 use regnal_chain::Standing;
 use regnal_config::{ChainConfig, Mode, NodeConfig};
@@ -32,7 +32,13 @@ pub fn of_node<R: Competition>(config: &NodeConfig) -> Checks {
     let chain = state.as_ref().ok().and_then(|state| Some(state.as_ref()?.chain().clone())).unwrap_or_default();
     checks.push(("data".into(), state.and_then(|state| history(config, state))));
     checks.extend(data.root().exists().then(|| ("disk".into(), disk(config, &data))));
-    checks.push(("models".into(), models(config)));
+    checks.extend(R::RUNS_MODELS.then(|| ("models".into(), models(config))));
+    if control::status(&data).is_err() {
+        let addresses = [config.monitor.listen, config.publish.listen].into_iter().flatten();
+        checks.extend(addresses.map(|address| {
+            ("listen".into(), TcpListener::bind(address).map(|_| format!("{address} is free")).context(address))
+        }));
+    }
 
     let keyfile = wallet::unlock(&config.wallet);
     let hotkey = keyfile.as_ref().ok().map(|keyfile| keyfile.hotkey);
@@ -69,7 +75,9 @@ pub fn of_node<R: Competition>(config: &NodeConfig) -> Checks {
             Err(anyhow!("no endpoint has the state of block {block}, where the node goes on; add an archive node")),
         ));
     }
-    checks.extend(standing.filter(|_| hotkey.is_some()).map(|standing| ("weights".into(), weights(config, &standing))));
+    checks.extend(
+        standing.filter(|_| hotkey.is_some()).map(|standing| ("weights".into(), weights::<R>(config, &standing))),
+    );
     checks
 }
 
@@ -78,15 +86,19 @@ fn logged_state<R: Competition>(data: &DataDir) -> Result<Option<State<R>>> {
     if !data.holds_log() {
         return Ok(None);
     }
-    Ok(Replayed::default().finish(&*History::open(data.root())?.source, |_, _| true)?.state)
+    Ok(Replayed::default().finish(History::on_disk(data.root())?.source(), |_, _| true)?.state)
 }
 
 fn history<R: Competition>(config: &NodeConfig, state: Option<State<R>>) -> Result<String> {
     match state {
         Some(state) => {
-            check_against_log(config, &state).map(|()| format!("the log is at block {}", state.chain().block()))
+            check_against_log(config, &state)?;
+            state.rulebook().check_samples(&DataDir::new(&config.data))?;
+            Ok(format!("the log is at block {}", state.chain().block()))
         }
-        None if config.start.suite.is_none() => bail!("no benchmark version would open; set `start.suite`"),
+        None if R::RUNS_MODELS && config.start.suite.is_none() => {
+            bail!("no benchmark version would open; set `start.suite`")
+        }
         None => rehearse::<R>(config).map(|()| "the history will begin when the node first runs".into()),
     }
 }
@@ -131,12 +143,23 @@ async fn probe(
         chain.endpoint(),
         age.as_secs()
     );
-    let block = block.unwrap_or(chain.finalized(Block(0)).await?);
+    let head = chain.finalized(Block(0)).await?;
+    let block = block.unwrap_or(head);
+    ensure!(
+        block <= head,
+        "{} has finalized only block {head}, and the node goes on from block {block}",
+        chain.endpoint()
+    );
     let reaches = chain.follow(&mut Default::default(), block..=block, async |_, _| Ok(())).await.is_ok();
     Ok((standing, reaches))
 }
 
-fn weights(config: &NodeConfig, standing: &Standing) -> Result<String> {
+fn weights<R: Competition>(config: &NodeConfig, standing: &Standing) -> Result<String> {
+    let (every, cutoff) = (R::new(config.rules::<R>()?).schedule().weights_every, standing.activity_cutoff);
+    ensure!(
+        every.0 <= cutoff.0 / 2,
+        "they stop counting after {cutoff} blocks, so `schedule.weights_every` must be well below that, and not {every}"
+    );
     let route = if standing.route == Route::Direct { "directly" } else { "under timelock" };
     let obstacle = standing.obstacle(config.chain.version_key).map(|obstacle| obstacle.to_string());
     let too_few =

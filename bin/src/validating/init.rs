@@ -1,12 +1,12 @@
 use std::{
     io::Write,
-    path::{self, PathBuf},
+    path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use regnal_actors::{Competition, Directive, Secret};
 use regnal_config::{Adoption, Draft, Mode, NodeConfig, Preset};
-use regnal_events::{Block, Hotkey, Observation, Order, State};
+use regnal_events::{Block, Hotkey, Observation, Order, State, with_rulebook};
 use regnal_storage::{
     DataDir,
     durable::{self, Access},
@@ -14,10 +14,7 @@ use regnal_storage::{
 use serde_json::json;
 
 use super::{ConfigArg, network::NetworkArgs, wallet::WalletArgs};
-use crate::{
-    output::{Output, Verdict},
-    rulebooks::with_rulebook,
-};
+use crate::output::{Output, Verdict};
 
 /// Write a commented configuration, and make the data directory in which a history may begin
 ///
@@ -55,6 +52,12 @@ pub struct Init {
     /// An adopted king's package, with which it can defend its title
     #[arg(long, value_name = "LANE=PATH", value_parser = by_lane, requires = "adopt")]
     king_package: Vec<(String, String)>,
+    /// Evaluate nothing: audit the export at this URL, and set the weights that it gives
+    #[arg(long, value_name = "URL", requires_all = ["netuid", "leader"], conflicts_with_all = ["rules", "suite", "store", "adopt", "start_block"])]
+    follow: Option<String>,
+    /// The hotkey that must vouch for that export
+    #[arg(long, value_name = "SS58", requires = "follow")]
+    leader: Option<Hotkey>,
 }
 
 fn by_lane(text: &str) -> Result<(String, String), String> {
@@ -117,25 +120,29 @@ impl Init {
         {
             bail!("--king-package names the lane {lane:?}, and no --adopt does");
         }
+        // Beside the configuration, a relative path stays true when the folder moves.
+        let is_here = durable::parent(&self.config.config) == Path::new(".");
+        let place = |path: &Path| if is_here { Ok(path.to_owned()) } else { path::absolute(path) };
         let adoption = |(lane, places): &(String, Vec<Hotkey>)| {
             let package =
-                self.king_package.iter().find(|(other, _)| other == lane).map(|(_, path)| path::absolute(path));
+                self.king_package.iter().find(|(other, _)| other == lane).map(|(_, path)| place(path.as_ref()));
             Ok(Adoption { lane: lane.clone(), places: places.clone(), package: package.transpose()? })
         };
         let store = |store: &String| match store.contains("://") {
             true => Ok(store.clone()),
-            false => path::absolute(store).map(|folder| folder.to_string_lossy().into()),
+            false => place(store.as_ref()).map(|folder| folder.to_string_lossy().into()),
         };
         Ok(Draft {
-            rules: self.rules.map_or_else(|| "gas".parse(), Ok)?,
-            data: self.data.as_ref().map_or(Ok("data".into()), path::absolute)?,
+            rules: self.rules.map_or_else(|| if self.follow.is_some() { "follow" } else { "gas" }.parse(), Ok)?,
+            data: self.data.as_deref().map_or(Ok("data".into()), place)?,
             netuid,
             endpoints: self.network.endpoints(),
             genesis: self.network.genesis(),
-            hotkey: self.wallet.path()?,
+            hotkey: place(&self.wallet.path()?)?,
             store: self.store.as_ref().map(store).transpose()?,
-            suite: self.suite.as_ref().map(path::absolute).transpose()?,
+            suite: self.suite.as_deref().map(place).transpose()?,
             start_block: self.start_block.map(Block),
+            leader: self.follow.clone().zip(self.leader),
             adopt: self.adopt.iter().map(adoption).collect::<Result<_>>()?,
         })
     }
@@ -146,7 +153,7 @@ pub fn rehearse<R: Competition>(config: &NodeConfig) -> Result<()> {
     let rules = config.rules::<R>()?;
     let mut state = State::<R>::new(rules.clone());
     for directive in Directive::at_start(&config.start) {
-        let order = Order::Rulebook(R::direct(&Secret([0; 32]), &rules, &directive)?);
+        let order = Order::Rulebook(R::direct(&DataDir::new(&config.data), &Secret([0; 32]), &rules, &directive)?);
         state.decide(Observation::ordered(order, "a rehearsal"), |_, _| {}).context("the history cannot begin so")?;
     }
     Ok(())

@@ -6,15 +6,12 @@ use regnal_actors::{
     validator::control::{self, Consequences},
 };
 use regnal_config::NodeConfig;
-use regnal_events::{self as events, Block, Hotkey, Quarantine};
+use regnal_events::{self as events, Block, Hotkey, Quarantine, with_rulebook};
 use regnal_storage::DataDir;
 use serde_json::json;
 
 use super::ConfigArg;
-use crate::{
-    output::{Output, Verdict, percent},
-    rulebooks::with_rulebook,
-};
+use crate::output::{Output, Verdict, percent};
 
 /// Give a running validator an order. It goes into the public log, with its reason
 #[derive(clap::Args)]
@@ -41,7 +38,12 @@ enum Action {
         from: u64,
     },
     /// Open a benchmark version. The king must then defend its title
-    Open { suite: PathBuf },
+    Open {
+        suite: PathBuf,
+        /// Open nothing: only tell the node that a suite that it has used is now here
+        #[arg(long)]
+        moved: bool,
+    },
     /// Cancel the version being drawn or, if there is none, close the current one
     Withdraw {
         #[arg(default_value = "image")]
@@ -57,6 +59,13 @@ enum Action {
     Unblock { hotkey: Hotkey },
     /// Strike out the result of a hotkey's latest model, and run it again
     Void { hotkey: Hotkey },
+    /// Publish the samples and outputs of a holdout that the latest version does not use
+    Retire {
+        /// Its name in the suite file
+        holdout: String,
+    },
+    /// Try every failing job again now
+    Retry,
     /// Burn all emission, whoever has earned it
     Burn {
         /// Pay by the rules again
@@ -75,13 +84,28 @@ enum Action {
 impl Order {
     pub fn run(self, output: Output) -> Result<Verdict> {
         let (config, dry_run) = (self.config.read()?, self.dry_run);
+        if let Action::Open { suite, moved: true } = &self.action {
+            with_rulebook!(config.rules.rulebook, R => relocate::<R>(&config, &Directive::open(suite), dry_run))?;
+            output.record(&json!({"recorded": false, "moved": !dry_run}))?;
+            return output
+                .say(format_args!(
+                    "Versions drawn from this suite {} its datasets beside {}",
+                    if dry_run { "would find" } else { "now find" },
+                    suite.display()
+                ))
+                .map(|()| Verdict::Done);
+        }
         let Consequences { sentences, shares } = with_rulebook!(config.rules.rulebook, R => self.give::<R>(&config))?;
         let changes =
             shares.iter().map(|(payee, before, after)| json!({"payee": payee, "before": before, "after": after}));
         output.record(&json!({"recorded": !dry_run, "sentences": sentences, "shares": changes.collect::<Vec<_>>()}))?;
         sentences.iter().try_for_each(|sentence| output.say(sentence))?;
         for (payee, before, after) in shares {
-            output.say(format_args!("The share of {payee} goes from {} to {}", percent(before), percent(after)))?;
+            output.say(format_args!(
+                "The share of {payee} goes from {} to {}, in a row chosen at once",
+                percent(before),
+                percent(after)
+            ))?;
         }
         output.say(if dry_run { "This was a dry run, and nothing has changed" } else { "The order is recorded" })?;
         Ok(Verdict::Done)
@@ -102,13 +126,15 @@ impl Order {
             Action::Quarantine { block, hotkey } => {
                 return give(events::Order::Quarantine(Quarantine { block: Block(block), hotkey }));
             }
-            Action::Open { suite } => Directive::Open { suite },
+            Action::Retry => return give(events::Order::Retry),
+            Action::Retire { holdout } => Directive::Retire { holdout },
+            Action::Open { suite, .. } => Directive::Open { suite },
             Action::Withdraw { lane } => Directive::Withdraw { lane },
             Action::Block { hotkey } => Directive::Block(hotkey),
             Action::Unblock { hotkey } => Directive::Unblock(hotkey),
             Action::Void { hotkey } => Directive::Void(hotkey),
         };
-        let order = R::direct(&Secret::read(&data)?, &rules, &directive)?;
+        let order = R::direct(&data, &Secret::read(&data)?, &rules, &directive)?;
         if !self.dry_run {
             // An order that would be refused must leave no trace.
             control::order::<R>(&data, &events::Order::Rulebook(order.clone()), &reason, true)?;
@@ -116,4 +142,11 @@ impl Order {
         }
         give(events::Order::Rulebook(order))
     }
+}
+
+/// Where files are is not the log's concern, so this is no event.
+fn relocate<R: Competition>(config: &NodeConfig, directive: &Directive, dry_run: bool) -> Result<()> {
+    let data = DataDir::new(&config.data);
+    let order = R::direct(&data, &Secret::read(&data)?, &config.rules::<R>()?, directive)?;
+    if dry_run { Ok(()) } else { R::prepare(&data, directive, &order) }
 }

@@ -1,13 +1,14 @@
 use std::env;
 
 use anyhow::Result;
-use regnal_actors::{Secret, end_process_on_panic, validator::Validator};
+use regnal_actors::{Competition, Secret, end_process_on_panic, validator::Validator};
 use regnal_config::NodeConfig;
 use regnal_engine::DeviceChoice;
+use regnal_events::with_rulebook;
 use regnal_storage::DataDir;
 
 use super::{ConfigArg, wallet};
-use crate::{output::Verdict, rulebooks::with_rulebook};
+use crate::output::Verdict;
 
 /// Run the validator, until SIGTERM or Ctrl-C. With --json it logs JSON lines
 #[derive(clap::Args)]
@@ -22,8 +23,10 @@ impl Run {
         let config = self.config.read()?;
         // Before anyone is asked for a password.
         Secret::read(&DataDir::new(&config.data))?;
-        let (devices, keyfile) = (device(&config)?.resolve()?, wallet::unlock(&config.wallet)?);
-        tracing::info!("Running on {}", devices.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+        let runs_models = with_rulebook!(config.rules.rulebook, R => R::RUNS_MODELS);
+        let devices = if runs_models { device(&config)?.resolve()? } else { Vec::new() };
+        devices.iter().for_each(|device| tracing::info!("Running on {device}"));
+        let keyfile = wallet::unlock(&config.wallet)?;
         end_process_on_panic();
         let rulebook = config.rules.rulebook;
         let validator = Validator { config, keyfile, devices, program: env::current_exe()? };

@@ -55,7 +55,7 @@ fn summary(status: &validator::Status) -> Vec<(&'static str, String)> {
     let uid = status.uid.map_or("not registered".into(), |uid| format!("uid {uid}"));
     let chain = match status.lag {
         Some(lag) => format!("block {}, {lag} behind the finalized head, from {}", status.block, status.endpoint),
-        None => format!("not yet reached at {}", status.endpoint),
+        None => format!("block {}, and {} is not being followed", status.block, status.endpoint),
     };
     let weights = [
         Some(match status.weights.as_str() {
@@ -85,7 +85,15 @@ fn summary(status: &validator::Status) -> Vec<(&'static str, String)> {
         ("Chain", chain),
         ("Weights", join(weights)),
     ];
-    lines.extend(status.kings.iter().map(|king| ("King", format!("{}: {} of {}", king.lane, king.model, king.hotkey))));
+    lines.extend(status.kings.iter().map(|king| {
+        let crowned = if king.adopted {
+            "adopted".into()
+        } else {
+            format!("crowned with {:.4} on version {}", king.score, king.window)
+        };
+        ("King", format!("{}: {} of {}, {crowned}", king.lane, king.model, king.hotkey))
+    }));
+    lines.extend(status.kings.is_empty().then(|| ("King", "none".into())));
     lines.push(("Queue", format!("{} waiting", status.queue.len())));
     lines.push(("Disk", format!("packages take {packages} of {budget}; {free} is free")));
     lines.extend(status.causes.iter().map(|(job, cause)| ("Failing", format!("{job}: {cause}"))));

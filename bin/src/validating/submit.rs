@@ -55,8 +55,8 @@ impl Submit {
             !self.package.is_dir(),
             "validators fetch a zip; make it with `regnal pack`, upload it, and submit that"
         );
-        Hosts::check_key(&self.key).map_err(|problem| anyhow!(problem))?;
         let (label, chain) = (package::label(&self.package), self.network.config(self.netuid)?);
+        Hosts::check_key(&self.key, false).map_err(|problem| anyhow!(problem))?;
         let name = match Package::inspect(&self.package, &label, &self.rules.gas()?.limits) {
             Ok(package) => package.name,
             Err(fault) => return reject(&label, fault, output),
@@ -90,6 +90,11 @@ impl Submit {
             Some(block) => format!("{hotkey} committed to {name} in block {block}: {commitment}"),
             None => format!("{hotkey} can commit to {name}: {commitment}. This was a dry run, and nothing was sent"),
         })?;
+        if let Some((block, blocks)) = block.zip(self.reveal_in) {
+            output
+                .say(format_args!("It is sealed, and the chain opens it at about block {}", block + Blocks(blocks)))?;
+        }
+        output.say("A hotkey has one submission that passes the exam. For a validator's verdicts, run `regnal receipt URL HOTKEY`")?;
         Ok(Verdict::Done)
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     env, fs,
     io::{self, IsTerminal},
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -24,7 +24,7 @@ impl WalletArgs {
     pub fn path(&self) -> Result<PathBuf> {
         let hotkey = self.hotkey.as_deref().unwrap_or(Path::new("default"));
         if self.wallet.is_none() && self.hotkey.is_some() && (hotkey.is_file() || hotkey.components().count() > 1) {
-            return Ok(path::absolute(hotkey)?);
+            return Ok(hotkey.into());
         }
         let home = env::home_dir().context("there is no home folder; give --hotkey the path of a file")?;
         Ok(home

@@ -11,10 +11,10 @@ use regnal_chain::{
     items::Item,
     timelock::{self, Epochs},
     timelock_call,
-    wallet::{Keyfile, Signature, Signer},
+    wallet::{Keyfile, Signer},
 };
 use regnal_chain_simulator::open;
-use regnal_events::{Block, Digest, Hotkey, Uid, chain::Change, weights::Row};
+use regnal_events::{Block, Digest, Hotkey, Signature, Uid, chain::Change, weights::Row};
 use serde_json::Value;
 
 use crate::subnet::metadata;

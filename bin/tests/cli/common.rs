@@ -64,7 +64,7 @@ impl Desk {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_regnal"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path()).env("XDG_CACHE_HOME", self.path("cache"));
-        command.env("CUDA_VISIBLE_DEVICES", "").env_remove("REGNAL_LOG");
+        command.env("XDG_STATE_HOME", self.path("state")).env("CUDA_VISIBLE_DEVICES", "").env_remove("REGNAL_LOG");
         command
     }
 

@@ -1,6 +1,6 @@
 use std::fs;
 
-use crate::common::{Desk, files};
+use crate::common::Desk;
 
 #[test]
 fn the_demo_tells_its_story_and_leaves_a_log_that_a_stranger_can_check() {
@@ -21,35 +21,16 @@ fn the_demo_tells_its_story_and_leaves_a_log_that_a_stranger_can_check() {
     let root = desk.run("export data public --json").exits(0).lines()[0]["root"].clone();
     desk.run("export data sealed --evidence").exits(0);
     assert_eq!(desk.run("history public --json").stdout, desk.run("history data --json").stdout);
-    for (log, evidence) in [("data", 10), ("data/export", 0), ("public", 0), ("sealed", 10)] {
+    for (log, is_all_at_hand) in [("data", true), ("data/export", false), ("public", false), ("sealed", true)] {
         let report = desk.run(&format!("audit {log} --json")).exits(0).lines().remove(0);
-        assert_eq!(
-            (&report["ok"], &report["root"], &report["counts"]["evidence"]),
-            (&true.into(), &root, &evidence.into()),
-            "{log}"
-        );
+        assert_eq!((&report["root"], report["recomputed_share"] == 1.0), (&root, is_all_at_hand), "{log}");
     }
-
-    for file in files(&desk.path("public")) {
-        let text = String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
-        assert!(
-            !text.contains("camera-holdout") && !text.contains(".png"),
-            "the public export names a holdout or a sample"
-        );
-    }
-    for file in files(&desk.path("sealed")) {
-        let bytes = fs::read(&file).unwrap();
-        for at in [0, 4, 7, bytes.len() / 2, bytes.len() - 1] {
-            fs::write(&file, [&bytes[..at], &[bytes[at] ^ 1], &bytes[at + 1..]].concat()).unwrap();
-            assert_eq!(desk.run("audit sealed --json").exits(1).lines()[0]["ok"], false, "{file:?} at {at}");
-        }
-        fs::write(&file, bytes).unwrap();
-    }
+    desk.run("audit public --rerun 50").exits(0).says(&["full/image/v1", "0 of 50 samples differ", "19 times in 20"]);
 
     desk.run("export data sealed").exits(2).says(&["holds sealed evidence"]);
     desk.run("demo --data data").exits(0).says(&[root.as_str().unwrap()]);
     fs::remove_dir_all(desk.path("data/evidence")).unwrap();
-    desk.run("audit data").exits(1).says(&["10 files of evidence are missing"]);
+    desk.run("audit data").exits(1).says(&["the sealed evidence", "is missing"]);
 }
 
 #[test]

@@ -6,10 +6,11 @@ use std::{
 };
 
 use anyhow::Result;
-use regnal_actors::packages::{Budget, Hosts, Shelf, Wanted, web::is_public};
+use regnal_actors::packages::{Budget, Hosts, Shelf, Wanted};
 use regnal_config::{Models, Store};
 use regnal_events::{Digest, Need};
 use regnal_storage::DataDir;
+use regnal_web::is_public;
 
 use crate::{
     common::{Desk, files},

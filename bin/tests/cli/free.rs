@@ -3,7 +3,7 @@
 use std::{fs::File, sync::Arc};
 
 use regnal_actors::{
-    Competition, Directive, Node, Origin, Pacing, Secret, Settings, Surroundings, Timings,
+    Competition, Directive, Node, Origin, Pacing, Secret, Settings, Sharing, Surroundings, Timings,
     chain::{Embedded, dev_hotkey},
     packages::{Budget, FolderHost, Shelf},
 };
@@ -21,13 +21,15 @@ fn two_workers_racing_the_chain_and_a_new_version_reach_the_right_king() {
     let rules = "gas".parse::<regnal_config::Preset>().unwrap().rules::<Gas>([]).unwrap();
     let suites = ["week-1.yaml", "week-2.yaml"].map(|name| {
         let directive = Directive::open(&desk.path(name));
-        let order = Gas::direct(&secret, &rules, &directive).unwrap();
+        let order = Gas::direct(&data, &secret, &rules, &directive).unwrap();
         Gas::prepare(&data, &directive, &order).unwrap();
         Observation::ordered(Order::Rulebook(order), name)
     });
     let surroundings = Arc::new(Surroundings {
         shelf: Shelf::new(data.clone(), Budget { bytes: 1 << 30, reserve: 0, past_kings: 0 }),
         data,
+        notary: secret.notary("gas"),
+        sharing: Sharing { sample_bytes: 0, packages: false },
         secret,
         host: Box::new(FolderHost(desk.path(""))),
         names: Default::default(),

@@ -2,12 +2,15 @@
 
 #![cfg(feature = "node")]
 
+mod auditor;
 mod chain_vectors;
 mod cifake;
 mod common;
 mod demo;
+mod dishonest;
 mod downloads;
 mod following;
+mod forgery;
 mod free;
 mod miner;
 mod node;

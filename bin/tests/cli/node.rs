@@ -110,7 +110,7 @@ fn the_log_does_not_depend_on_the_number_of_threads() {
     let [one, many] = ["1", "5"].map(|threads| {
         let mut simulate = desk.command(&format!("simulate s.toml --data {threads}"));
         assert!(simulate.env("RAYON_NUM_THREADS", threads).output().unwrap().status.success());
-        desk.run(&format!("audit {threads} --json")).exits(0).stdout
+        desk.run(&format!("audit {threads} --json")).exits(0).lines()[0]["root"].as_str().unwrap().to_owned()
     });
     assert_eq!(one, many);
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use regnal_actors::{chain::dev_hotkey, packages::web};
+use regnal_actors::chain::dev_hotkey;
 use regnal_chain_simulator::Fault;
 use serde_json::Value;
 
@@ -113,10 +113,9 @@ fn shared_an_alarm_reaches_health_metrics_and_the_webhook_and_no_secret_reaches_
     );
     subnet.edit(&subnet.endpoints[0].url(), &format!("{}/RPC-KEY", subnet.endpoints[0].url()));
     subnet.start();
-    let log = subnet.node_log();
-    let address = log.split("metrics are at ").nth(1).unwrap().split('"').next().unwrap();
+    let address = subnet.address("metrics are");
     let get = |path| {
-        let mut response = web::agent().get(format!("{address}/{path}")).call().unwrap();
+        let mut response = regnal_web::agent().get(format!("{address}/{path}")).call().unwrap();
         (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
     };
     subnet.crown("bob", "resnet");

@@ -21,13 +21,13 @@ use regnal_events::{
     chain::Change,
     gas::{Commitment, Gas},
 };
-use regnal_storage::{DataDir, Frontier, History, read, replay::decode};
+use regnal_storage::DataDir;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::common::{Desk, Ran};
 
 /// Only a test that is failing waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(20);
 pub const TEMPO: u64 = 30;
 pub const BURN: &[(u16, u16)] = &[(0, 65535)];
 
@@ -88,6 +88,7 @@ impl Subnet {
         self.edit("# crown.margin = 0.01", &format!("schedule.weights_every = {TEMPO}\nschedule.retry_after = 1"));
         self.edit("# deadline_seconds = 20", "deadline_seconds = 2");
         self.edit("# reserve_gib = 2", "reserve_gib = 0");
+        self.edit("# anchor = true", "anchor = false");
         ran
     }
 
@@ -126,6 +127,11 @@ impl Subnet {
 
     pub fn node_log(&self) -> String {
         fs::read_to_string(self.desk.path("node.log")).unwrap_or_default()
+    }
+
+    /// Of the server that the node's log announces with these words.
+    pub fn address(&self, words: &str) -> String {
+        self.node_log().split(&format!("{words} at ")).nth(1).unwrap().split('"').next().unwrap().into()
     }
 
     fn try_status(&self) -> Option<Status> {
@@ -217,12 +223,7 @@ impl Subnet {
     }
 
     pub fn events(&self) -> Vec<Event<Gas>> {
-        let (history, mut events) = (History::open(&self.desk.path("data/export")).unwrap(), Vec::new());
-        read(&*history.source, Frontier::default(), None, |index, bytes| {
-            decode(index, bytes).map(|event| events.push(event))
-        })
-        .unwrap();
-        events
+        crate::forgery::events(&self.desk.path("data/export"))
     }
 
     /// Each logged change after the first block's, with its block.

@@ -17,7 +17,7 @@ use crate::{
 pub const BOB_REIGNS: &[(u16, u16)] = &[(0, 65535), (2, 43690)];
 
 fn losses(subnet: &Subnet) -> Vec<Loss> {
-    let loss = |event| if let Event::Decided(Decision::WeightsLost(loss)) = event { Some(loss) } else { None };
+    let loss = |event| if let Event::Decided(Decision::Lost(loss)) = event { Some(loss) } else { None };
     subnet.events().into_iter().filter_map(loss).collect()
 }
 

@@ -59,7 +59,7 @@ impl Suite {
                 cap: caps[1],
             };
             let for_full = Quota { archives, media, cap: caps[0] };
-            let files = self.list(dataset, &seed, for_full, for_exam.cap)?;
+            let files = self.list(dataset, &Manifest::seed_of(&seed, &dataset.name), for_full, for_exam.cap)?;
             Ok((
                 Drawn { name: dataset.name.clone(), label },
                 [for_full, for_exam].map(|quota| choose(&files, quota)),
@@ -102,9 +102,7 @@ impl Suite {
 
     /// The files that a draw can reach, in order of rank.
     fn list(&self, dataset: &Dataset, seed: &Digest, quota: Quota, exam_cap: usize) -> Result<Vec<Listed>> {
-        let rank = |file: &str, item: &str| {
-            Digest::of_parts(&[&seed.0, dataset.name.as_bytes(), file.as_bytes(), item.as_bytes()])
-        };
+        let rank = |file: &str, item: &str| Digest::of_parts(&[&seed.0, file.as_bytes(), item.as_bytes()]);
         let mut files = self.files(dataset)?;
         files.sort_by_cached_key(|(name, ..)| rank(name, ""));
         let is_loose = files.first().is_some_and(|(.., format)| *format == Format::Media);

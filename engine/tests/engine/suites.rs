@@ -128,7 +128,7 @@ fn quotas_holdouts_and_the_seed_shape_the_draw() {
         });
     }
     let manifest = freeze(dir.path(), &datasets, 0).unwrap();
-    let window = manifest.window(Lane::Image, 1, Digest::default());
+    let window = manifest.window(Lane::Image, 1);
     let counts: Vec<_> = window.datasets.iter().map(|dataset| (dataset.full_samples, dataset.exam_samples)).collect();
     assert_eq!(counts, [(500, 100), (840, 0), (14, 7)]);
     assert!(drawn(&manifest, 0, RunKind::Exam).is_subset(&drawn(&manifest, 0, RunKind::Full)));

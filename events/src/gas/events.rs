@@ -63,7 +63,8 @@ pub struct RunId {
 pub enum Outcome {
     Measured {
         measurement: Measurement,
-        evidence: Digest,
+        /// The salted hash of its outputs on each of the window's parts that it covers.
+        evidence: Vec<Digest>,
     },
     /// The model cannot be loaded, or gave a logit that is not finite.
     Broken(String),
@@ -166,6 +167,34 @@ pub enum Deposal {
     Blocked,
     /// An earlier commitment of its package has come out of its timelock.
     Copy,
+}
+
+impl Fetched {
+    pub fn sound_package(&self) -> Option<Digest> {
+        if let Self::Found { file_hash, inspection: Inspection::Sound { .. } } = self { Some(*file_hash) } else { None }
+    }
+}
+
+impl Verdict {
+    /// `None` for a verdict on a lane.
+    pub fn submission(&self) -> Option<Submission> {
+        match *self {
+            Self::Refused { submission, .. }
+            | Self::Deferred(submission)
+            | Self::Admitted(submission)
+            | Self::ExamFailed { submission, .. }
+            | Self::Confirmed { submission, .. }
+            | Self::RunFailed { submission, .. }
+            | Self::Scored { submission, .. }
+            | Self::Requeued(submission)
+            | Self::SetAside(submission)
+            | Self::Held(submission)
+            | Self::Crowned { submission, .. }
+            | Self::FellShort { submission, .. }
+            | Self::Rescored { submission, .. } => Some(submission),
+            Self::DefenceOpened { .. } | Self::Defended { .. } | Self::Deposed { .. } => None,
+        }
+    }
 }
 
 impl Submission {

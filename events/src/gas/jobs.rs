@@ -26,7 +26,6 @@ pub struct Freeze {
 pub struct Run {
     pub id: RunId,
     pub file_hash: Digest,
-    pub suite: Digest,
     pub window: Window,
     pub seconds: u64,
     /// An exam may end once it has more wrong answers than this.
@@ -52,9 +51,7 @@ impl Gas {
             }
         }
         for (&submission, entry) in self.entries.iter() {
-            if self.awaits_fetch(&submission) {
-                let fetch =
-                    Fetch { submission, commitment: entry.commitment.clone(), limits: self.rules.limits.clone() };
+            if let Some(fetch) = self.fetch_job(&submission) {
                 let owed = Owed::new(submission.fetch_key(), entry.since, Job::Fetch(fetch));
                 jobs.push(Owed { is_at_miners_mercy: entry.commitment.is_on_own_server(), ..owed });
             } else if let (Some(id), Some(package)) = (self.run_of(&submission, entry), &entry.package) {
@@ -62,6 +59,12 @@ impl Gas {
             }
         }
         jobs
+    }
+
+    /// `None` unless the submission awaits its package.
+    pub fn fetch_job(&self, submission: &Submission) -> Option<Fetch> {
+        let commitment = self.entries.get(submission).filter(|_| self.awaits_fetch(submission))?.commitment.clone();
+        Some(Fetch { submission: *submission, commitment, limits: self.rules.limits.clone() })
     }
 
     fn run_job(&self, id: RunId, file_hash: Digest, since: Block) -> Option<Owed<Self>> {
@@ -74,7 +77,7 @@ impl Gas {
         Some(Owed::new(
             id.to_string(),
             since.max(throne.frozen_at),
-            Job::Run(Run { id, file_hash, suite: throne.suite, window, seconds, tolerated }),
+            Job::Run(Run { id, file_hash, window, seconds, tolerated }),
         ))
     }
 }

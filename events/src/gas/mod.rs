@@ -8,12 +8,14 @@ mod commitment;
 mod crowning;
 mod entry;
 mod events;
+mod evidence;
 mod jobs;
 mod lane;
 mod measurement;
 pub mod metrics;
 mod orders;
 pub mod payout;
+mod remarks;
 mod rules;
 mod runs;
 pub mod sampling;
@@ -30,6 +32,7 @@ pub use self::{
     commitment::Commitment,
     entry::Package,
     events::{Deposal, Fact, Fetched, Inspection, Outcome, Refusal, RunId, RunKind, Submission, Verdict},
+    evidence::{Listed, Listing, Samples},
     jobs::{Fetch, Freeze, Run},
     lane::{Group, Lane, MediaType},
     measurement::{Measurement, Output, Outputs, Row, Tally},
@@ -42,8 +45,10 @@ use self::{
     throne::Throne,
 };
 use crate::{
-    Alarm, Digest, Hotkey, Names, Need, Reign, Rulebook, Schedule, Unfit, Waiting, Working,
+    Alarm, Digest, Event, Hotkey, Names, Need, Observation, Reign, Rulebook, Schedule, Unfit, Waiting, Working,
+    audit::Remark,
     chain::{Chain, Change},
+    evidence::{Seal, Sealed},
     jobs::{JobKey, Owed},
     rulebook::require,
     weights::Payout,
@@ -65,7 +70,8 @@ pub struct Gas {
 }
 
 impl Gas {
-    fn window(&self, lane: Lane) -> Option<&Window> {
+    /// The current benchmark version.
+    pub fn window(&self, lane: Lane) -> Option<&Window> {
         self.thrones.get(&lane).filter(|throne| !throne.is_withdrawn)?.window.as_ref()
     }
 
@@ -78,6 +84,7 @@ impl Gas {
 
 impl Rulebook for Gas {
     const NAME: &'static str = "gas";
+    const MAY_ANCHOR: bool = true;
 
     type Rules = Rules;
     type Fact = Fact;
@@ -164,7 +171,7 @@ impl Rulebook for Gas {
             Fact::Frozen(window) => {
                 let announced = self.thrones.get(&window.lane).and_then(|throne| throne.announced.as_ref());
                 require!(
-                    announced.is_some_and(|next| next.version == window.version),
+                    announced.is_some_and(|next| (next.version, next.suite) == (window.version, window.suite)),
                     "that benchmark version is not the one announced"
                 );
                 window.check()
@@ -266,7 +273,7 @@ impl Rulebook for Gas {
         self.waiting()
     }
 
-    fn alarms(&self) -> Vec<Alarm> {
+    fn alarms(&self, _: &Chain) -> Vec<Alarm> {
         self.open_alarms()
     }
 
@@ -274,29 +281,28 @@ impl Rulebook for Gas {
         self.need_of(chain, file_hash)
     }
 
-    fn evidence(fact: &Fact) -> Option<Digest> {
-        match fact {
-            Fact::Frozen(window) => Some(window.manifest),
-            Fact::Ran { outcome: Outcome::Measured { evidence, .. }, .. } => Some(*evidence),
-            _ => None,
-        }
+    fn evidence(&self, fact: &Fact) -> Vec<Sealed> {
+        self.sealed(fact).unwrap_or_default()
     }
 
-    fn verify(&self, fact: &Fact, evidence: &[u8]) -> Result<(), Unfit> {
-        require!(
-            Self::evidence(fact) == Some(Digest::of(evidence)),
-            "the evidence is not the file that the event commits to"
-        );
-        if let Fact::Ran { run, outcome: Outcome::Measured { measurement, .. }, .. } = fact {
-            let outputs: Outputs = crate::codec::decode(evidence)
-                .map_err(|error| Unfit(format!("the evidence cannot be read: {error}")))?;
-            let derived = self.window(run.lane).map(|window| outputs.measure(window));
-            require!(
-                derived.as_ref() == Some(measurement),
-                "the measurement of {run} does not follow from its evidence"
-            );
-        }
-        Ok(())
+    fn verify(&self, fact: &Fact, sealed: &Sealed, bytes: &[u8], samples: &[u8]) -> Result<(), Unfit> {
+        self.check_evidence(fact, sealed, bytes, samples)
+    }
+
+    fn samples(list: &[u8]) -> Vec<Digest> {
+        Samples::digests(list)
+    }
+
+    fn releases(&self, observation: &Observation<Self>) -> Vec<Seal> {
+        self.released_by(observation)
+    }
+
+    fn remark(&self, event: &Event<Self>) -> Option<Remark> {
+        self.remark_on(event)
+    }
+
+    fn subject(verdict: &Verdict) -> Option<Hotkey> {
+        verdict.submission().map(|submission| submission.hotkey)
     }
 
     fn tell(&self, verdict: &Verdict, names: Names) -> String {

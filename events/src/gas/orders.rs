@@ -22,6 +22,11 @@ pub enum Order {
     Unblock(Hotkey),
     /// Strikes out the result of the hotkey's latest model, which runs again.
     Void(Hotkey),
+    /// Releases a holdout that is no longer used: its part in each version that had it.
+    Retire {
+        lane: Lane,
+        parts: Vec<(u32, usize)>,
+    },
     /// Takes over a lane that was running before this log began.
     Adopt {
         lane: Lane,
@@ -59,11 +64,23 @@ impl Gas {
                     "{hotkey} has no result to void: it is not registered, has had no run, or has one under way"
                 );
             }
+            Order::Retire { lane, parts } => {
+                let current = self.thrones.get(lane).map_or(0, |throne| throne.version());
+                let is_closed = |&(version, part): &(u32, usize)| version < current && part > 0;
+                require!(
+                    !parts.is_empty() && parts.iter().all(is_closed),
+                    "only the holdouts of closed versions can be retired"
+                );
+            }
             Order::Adopt { lane, places, package } => {
                 let is_new = self.thrones.get(lane).is_none_or(|throne| throne.reigns.is_empty());
                 require!(chain.head().is_none() && is_new, "a lane is adopted once, before the log's first block");
                 let paid = self.rules.crown.ranks.len();
                 require!((1..=paid).contains(&places.len()), "the {lane} lane has 1 to {paid} paid places");
+                require!(
+                    super::payout::distinct(places.iter().copied(), paid) == *places,
+                    "a hotkey holds only one of a lane's places"
+                );
                 require!(
                     package.as_ref().is_none_or(|package| package.lane == *lane),
                     "the king's package is not for the {lane} lane"
@@ -94,6 +111,7 @@ impl Gas {
                 self.blocked.insert(*hotkey);
                 self.entries.drop_all(chain, Refusal::Blocked, |submission, _| submission.heir(chain) == *hotkey);
             }
+            Order::Retire { .. } => {}
             Order::Unblock(hotkey) => _ = self.blocked.remove(hotkey),
             Order::Void(hotkey) => {
                 let again = match self.standing(chain, hotkey) {
@@ -130,6 +148,9 @@ impl Order {
             Self::Block(hotkey) => format!("blocks {}", names(hotkey)),
             Self::Unblock(hotkey) => format!("unblocks {}", names(hotkey)),
             Self::Void(hotkey) => format!("voids the latest result of {}, which runs again", names(hotkey)),
+            Self::Retire { lane, parts } => {
+                format!("retires a holdout that {} of the {lane} lane's versions used", parts.len())
+            }
             Self::Adopt { lane, places, .. } => {
                 let places: Vec<_> = places.iter().map(names).collect();
                 format!("adopts the {lane} lane's paid places, king first: {}", places.join(", "))

@@ -156,6 +156,12 @@ impl Rules {
     }
 }
 
+impl Limits {
+    /// For a package that met the limits when it was admitted, since later ones do not reach back.
+    pub const NONE: Self =
+        Self { package_mib: u64::MAX, input_side: usize::MAX, skipped_share: 1.0, queue: 0, claims: 0 };
+}
+
 impl Split {
     pub fn validate(&self) -> Result<(), Unfit> {
         let shares = [self.image, self.video, self.audio, self.generator];

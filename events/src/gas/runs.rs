@@ -36,7 +36,13 @@ impl Gas {
             );
         }
         match outcome {
-            Outcome::Measured { measurement, .. } => self.check_measurement(run.kind, window, measurement),
+            Outcome::Measured { measurement, evidence } => {
+                require!(
+                    evidence.len() == window.parts_in(run.kind),
+                    "the run does not commit to its outputs on each part"
+                );
+                self.check_measurement(run.kind, window, measurement)
+            }
             Outcome::Broken(_) => Ok(()),
             Outcome::OutOfTime | Outcome::OutOfMemory => {
                 let reference = &self.rules.reference;
@@ -88,6 +94,7 @@ impl Gas {
             },
             Outcome::Measured { measurement, .. } => {
                 throne.device = Some(profile.hardware.kind);
+                throne.skipped.get_or_insert(measurement.total(|tally| tally.skipped.into()));
                 RunResult::Scored { version: run.version, score: throne.score(window, measurement) }
             }
             Outcome::Broken(reason) => RunResult::Failed(reason.clone()),

@@ -22,14 +22,14 @@ pub(super) struct Throne {
     pub is_withdrawn: bool,
     /// The highest version ever announced, so that no number is used twice.
     latest: u32,
-    /// What the window was drawn from, and when.
-    pub suite: Digest,
     pub frozen_at: Block,
     /// The formula as it stood when the window was frozen. A change of rules waits for the next
     /// version, so that a margin never compares scores made in two ways.
     formula: Option<(ScoreRules, Scoring)>,
     /// What made this window's first score.
     pub device: Option<DeviceKind>,
+    /// How many samples that run could not decode.
+    pub skipped: Option<u64>,
     pub king: Option<King>,
     /// The king before, who returns if the crowning is voided.
     dethroned: Option<King>,
@@ -77,11 +77,11 @@ impl Throne {
     }
 
     pub fn freeze(&mut self, chain: &Chain, window: &Window, rules: &Rules) {
-        self.suite = self.announced.take().map(|announced| announced.suite).unwrap_or_default();
+        self.announced = None;
         (self.window, self.is_withdrawn) = (Some(window.clone()), false);
         self.frozen_at = chain.block();
         self.formula = Some((rules.score.clone(), rules.lane(window.lane).scoring));
-        self.device = None;
+        (self.device, self.skipped) = (None, None);
     }
 
     pub fn score(&self, window: &Window, measurement: &Measurement) -> f64 {

@@ -11,8 +11,12 @@ const MAX_CLASSES: usize = super::MediaType::ALL.len();
 pub struct Window {
     pub lane: Lane,
     pub version: u32,
-    /// The salted hash of the sealed list of samples.
+    /// The salted hash of the suite file that it was drawn from.
+    pub suite: Digest,
+    /// The salted hash of the node's own list of where the samples are, which is never released.
     pub manifest: Digest,
+    /// The salted hash of each part's samples and seeds.
+    pub parts: Vec<Digest>,
     pub classes: usize,
     pub datasets: Vec<Dataset>,
 }
@@ -46,6 +50,11 @@ impl Window {
         require!(
             self.datasets.iter().all(|dataset| dataset.label < self.classes),
             "a dataset's label is not one of the lane's classes"
+        );
+        require!(self.parts.len() == self.parts_in(RunKind::Full), "the window does not commit to each part's samples");
+        require!(
+            self.datasets.iter().all(|dataset| dataset.group != Group::Holdout || dataset.exam_samples == 0),
+            "an exam has no holdouts"
         );
         require!(self.samples(RunKind::Full) > 0, "the suite gives no samples");
         require!(

@@ -1,25 +1,21 @@
 //! A validator who writes a false history is caught.
 
 use regnal_events::{
-    Decision, DeviceKind, Digest, Event, Observation,
-    audit::{Auditor, Finding},
-    codec::encode,
-    gas::{Fact, Gas, Outcome, Output, Outputs, Row, Verdict},
+    Decision, Event, Observation, Order,
+    audit::{Auditor, Conclusion, Finding},
+    gas::{self, Gas, Verdict},
 };
 
-use crate::subnet::{SAMPLES, Subnet, profile, window};
+use crate::subnet::{SAMPLES, Subnet, hotkey, measured, window};
 
-pub fn findings(log: &[Event<Gas>]) -> Vec<Finding> {
-    findings_with(log, &[])
+fn conclude(log: &[Event<Gas>]) -> Conclusion<Gas> {
+    let mut auditor = Auditor::new(log[0].clone()).unwrap();
+    log[1..].iter().for_each(|event| auditor.check(event));
+    auditor.finish()
 }
 
-fn findings_with(log: &[Event<Gas>], evidence: &[u8]) -> Vec<Finding> {
-    let mut auditor = Auditor::new(log[0].clone()).unwrap();
-    for event in &log[1..] {
-        let commits = event.fact().and_then(<Gas as regnal_events::Rulebook>::evidence) == Some(Digest::of(evidence));
-        auditor.check(event, commits.then_some(evidence));
-    }
-    auditor.finish().1
+pub fn findings(log: &[Event<Gas>]) -> Vec<Finding> {
+    conclude(log).findings
 }
 
 #[test]
@@ -66,22 +62,31 @@ fn skipping_the_block_of_a_deadline_is_found() {
 }
 
 #[test]
-fn a_measurement_must_follow_from_its_evidence() {
-    let row = |index: u32| Row {
-        dataset: (index / SAMPLES) as usize,
-        sample: Digest::default(),
-        output: Output::Logits(vec![0.3, index as f32 / 300.0, 0.0]),
+fn what_the_rules_permit_is_noted_with_who_gained() {
+    let adoption = gas::Order::Adopt { lane: gas::Lane::Image, places: vec![hotkey("adopted")], package: None };
+    let mut subnet = Subnet::adopting([adoption]);
+    subnet.wait(7201);
+    subnet.enter("king", 0.7);
+    subnet.qualify("slow", "slow");
+    subnet.outage(301);
+    subnet.wait(7600);
+    subnet.direct(gas::Order::Block(hotkey("slow")));
+    subnet.qualify("friend", "friend");
+    subnet.run("friend", measured(0.9, |tally| (tally.predicted[0], tally.skipped) = (SAMPLES - 5, 5)));
+    subnet.observe(Observation::ordered(Order::Pause, "nobody gains"));
+
+    let Conclusion { findings, notes, .. } = conclude(&subnet.log);
+    let gains = |phrase: &str| {
+        notes.iter().filter(|note| note.text.contains(phrase)).map(|note| note.gained.clone()).collect::<Vec<_>>()
     };
-    let outputs = Outputs { salt: Digest::default(), rows: (0..2 * SAMPLES).map(row).collect() };
-    for (flattery, expected) in [(0.0, 0), (1.0, 1)] {
-        let (mut subnet, mut measurement) = (Subnet::new(), outputs.measure(&window(1)));
-        measurement.tallies[0].brier -= flattery;
-        subnet.qualify("a", "m");
-        let (run, outcome) = (
-            subnet.run_job("a").unwrap().id,
-            Outcome::Measured { measurement, evidence: Digest::of(encode(&outputs)) },
-        );
-        subnet.observe(Observation::Reported(Fact::Ran { run, profile: profile(DeviceKind::Cpu, 0), outcome }));
-        assert_eq!(findings_with(&subnet.log, &encode(&outputs)).len(), expected);
+    for (phrase, gainer) in [
+        ("on the operator's word", "adopted"),
+        ("down for 301", "king"),
+        ("still at the stage", "king"),
+        ("The operator blocks", "friend"),
+        ("skipped 5 of 200", "friend"),
+    ] {
+        assert_eq!(gains(phrase), [[hotkey(gainer)]], "{phrase}");
     }
+    assert_eq!((gains("nobody gains"), gains("opens a benchmark"), findings), (vec![vec![]], vec![vec![]], vec![]));
 }

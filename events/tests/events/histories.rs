@@ -2,12 +2,12 @@
 
 use fastrand::Rng;
 use regnal_events::{
-    Blocks, DeviceKind, Digest, Event, Observation, Order, Quarantine, Rulebook, State,
+    Blocks, DeviceKind, Digest, Event, Observation, Order, Quarantine, Role, Rulebook, State,
     chain::Change,
     codec::{decode, encode},
     gas::{self, Fact, Fetched, Gas, Inspection, Lane, Outcome, RunKind},
     jobs::{Job, Owed},
-    sending::{Obstacle, Postponement, Route},
+    sending::{Obstacle, Postponement, Route, Transaction},
 };
 
 use crate::{
@@ -37,6 +37,13 @@ fn work(subnet: &mut Subnet, owed: Owed<Gas>, luck: u8, score: f64) {
             }
             return;
         }
+        Job::Publish(_) => return subnet.publish(),
+        Job::Anchor if owed.from > subnet.now() => return,
+        Job::Anchor => {
+            let transaction =
+                Transaction { bytes: vec![luck], last_block: subnet.now() + Blocks(32), route: Route::Direct };
+            return drop(subnet.observe(Observation::Anchoring(transaction)));
+        }
         Job::Freeze(freeze) => Fact::Frozen(window(freeze.version)),
         Job::Fetch(fetch) => {
             let file_hash = Digest::of(&fetch.commitment.key);
@@ -64,6 +71,11 @@ fn work(subnet: &mut Subnet, owed: Owed<Gas>, luck: u8, score: f64) {
 
 pub fn history(seed: u64) -> Subnet {
     let (mut rng, mut subnet) = (Rng::with_seed(seed), Subnet::new());
+    subnet.observe(Observation::Configured(Role {
+        validator: Some(hotkey("owner")),
+        shadow: false,
+        anchors: seed < 100,
+    }));
     for _ in 0..350 {
         let (miner, model) = (format!("miner-{}", rng.u8(..12)), format!("model-{}", rng.u8(..40)));
         match rng.u8(..100) {
@@ -85,6 +97,8 @@ pub fn history(seed: u64) -> Subnet {
                     Order::Resume,
                     Order::Resume,
                     Order::Burn(rng.bool()),
+                    Order::Retry,
+                    Order::Rulebook(gas::Order::Retire { lane: Lane::Image, parts: vec![(1, 1)] }),
                     Order::Quarantine(Quarantine { block, hotkey: Some(hotkey) }),
                     Order::Rulebook(gas::Order::Withdraw(Lane::Image)),
                     Order::Rulebook(gas::Order::Block(hotkey)),

@@ -20,8 +20,7 @@ fn included(transaction: &Transaction, failure: Option<&str>) -> Change {
 }
 
 fn losses(subnet: &Subnet) -> Vec<Loss> {
-    let loss =
-        |event: &_| if let Event::Decided(Decision::WeightsLost(loss)) = event { Some(loss.clone()) } else { None };
+    let loss = |event: &_| if let Event::Decided(Decision::Lost(loss)) = event { Some(loss.clone()) } else { None };
     subnet.log.iter().filter_map(loss).collect()
 }
 
@@ -110,9 +109,29 @@ fn only_an_obstacle_that_needs_a_person_is_an_alarm() {
 }
 
 #[test]
+fn an_anchor_waits_for_weights_and_its_loss_is_no_alarm() {
+    let mut subnet = Subnet::new();
+    subnet.observe(Observation::Configured(Role {
+        validator: Some(crate::subnet::hotkey("owner")),
+        shadow: false,
+        anchors: true,
+    }));
+    let weights = subnet.sign(Route::Direct);
+    assert!(subnet.try_observe(Observation::Anchoring(weights.clone())).is_err());
+    subnet.block(vec![included(&weights, None), burn_applied()]);
+    assert_eq!(subnet.jobs().collect::<Vec<_>>(), [Job::Anchor]);
+    subnet.observe(Observation::Anchoring(Transaction { bytes: vec![1], ..weights }));
+    subnet.wait(40);
+    assert_eq!(
+        (losses(&subnet), subnet.state.alarms(), subnet.state.owed()[0].from.0),
+        (vec![Loss::Expired], vec![], 1802)
+    );
+}
+
+#[test]
 fn a_shadow_or_a_dissolved_subnet_owes_the_chain_nothing() {
     let mut shadow = Subnet::new();
-    shadow.observe(Observation::Configured(Role { validator: None, shadow: true }));
+    shadow.observe(Observation::Configured(Role { shadow: true, ..Role::default() }));
     let mut dissolved = Subnet::new();
     dissolved.block(vec![Change::Dissolved]);
     for subnet in [shadow, dissolved] {

@@ -4,6 +4,7 @@ use regnal_events::{
     Block, Blocks, Decision, DeviceKind, Digest, Event, Hardware, Hotkey, Observation, Order, Profile, Rulebook, State,
     Uid, Unfit,
     chain::{Change, Header},
+    evidence::Publication,
     gas::{
         self, Commitment, Dataset, Fact, Fetch, Fetched, Gas, Group, Inspection, Lane, Measurement, Outcome, Rules,
         Run, RunKind, Tally, Verdict, Window,
@@ -41,7 +42,9 @@ pub fn window(version: u32) -> Window {
     Window {
         lane: Lane::Image,
         version,
+        suite: Digest::default(),
         manifest: Digest::default(),
+        parts: vec![Digest::default()],
         classes: 3,
         datasets: vec![dataset(0), dataset(1)],
     }
@@ -54,7 +57,7 @@ pub fn measured(score: f64, change: impl FnOnce(&mut Tally)) -> Outcome {
     let mut tallies =
         [[SAMPLES, 0, 0, 0], [0, SAMPLES, 0, 0]].map(|predicted| Tally { predicted, brier, ..Tally::default() });
     change(&mut tallies[0]);
-    Outcome::Measured { measurement: Measurement { tallies: tallies.into() }, evidence: Digest::default() }
+    Outcome::Measured { measurement: Measurement { tallies: tallies.into() }, evidence: vec![Digest::default()] }
 }
 
 /// An exam of 200 samples.
@@ -173,7 +176,16 @@ impl Subnet {
         self.announce();
         let version =
             self.jobs().find_map(|job| if let Job::Freeze(freeze) = job { Some(freeze.version) } else { None });
-        self.observe(Observation::Reported(Fact::Frozen(window(version.unwrap()))))
+        let verdicts = self.observe(Observation::Reported(Fact::Frozen(window(version.unwrap()))));
+        self.publish();
+        verdicts
+    }
+
+    pub fn publish(&mut self) {
+        let seals: Vec<_> = self.state.unpublished().iter().cloned().collect();
+        if !seals.is_empty() {
+            self.observe(Observation::Published(Publication { seals, has_samples: true, packages: Vec::new() }));
+        }
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = Job<Gas>> + use<> {

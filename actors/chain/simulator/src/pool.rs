@@ -1,7 +1,7 @@
 //! Taking in transactions. They are read by hand, so that subxt is not checked against itself.
 
-use regnal_chain::{items::system, wallet::Signature};
-use regnal_events::{Hotkey, sending::extrinsic_hash};
+use regnal_chain::items::system;
+use regnal_events::{Hotkey, Signature, sending::extrinsic_hash};
 use subxt::{
     events::Phase,
     ext::{

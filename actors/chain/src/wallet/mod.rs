@@ -7,5 +7,5 @@ mod signer;
 
 pub use self::{
     keyfile::{Keyfile, Password},
-    signer::{Signature, Signer},
+    signer::Signer,
 };

@@ -1,22 +1,15 @@
 //! Signing with a hotkey, and checking a signature.
 
 use ed25519_dalek::Signer as _;
-use regnal_events::{Digest, Hotkey};
+use regnal_events::{Digest, Hotkey, SIGNING_CONTEXT, Signature};
 use schnorrkel::{ExpansionMode, MiniSecretKey, derive::ChainCode};
 
-const CONTEXT: &[u8] = b"substrate";
 /// The seed of Substrate's published development phrase.
 const DEVELOPMENT_SEED: &str = "fac7959dbfe72f052e5a0c3c8d6530f202b02fd8f9f5ca3580ec8deb7797479e";
 
 pub enum Signer {
     Sr25519(schnorrkel::Keypair),
     Ed25519(ed25519_dalek::SigningKey),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Signature {
-    Sr25519([u8; 64]),
-    Ed25519([u8; 64]),
 }
 
 impl Signer {
@@ -60,23 +53,8 @@ impl Signer {
 
     pub fn sign(&self, message: &[u8]) -> Signature {
         match self {
-            Self::Sr25519(pair) => Signature::Sr25519(pair.sign_simple(CONTEXT, message).to_bytes()),
+            Self::Sr25519(pair) => Signature::Sr25519(pair.sign_simple(SIGNING_CONTEXT, message).to_bytes()),
             Self::Ed25519(key) => Signature::Ed25519(key.sign(message).to_bytes()),
-        }
-    }
-}
-
-impl Signature {
-    pub fn is_by(&self, hotkey: &Hotkey, message: &[u8]) -> bool {
-        match self {
-            Self::Sr25519(bytes) => schnorrkel::Signature::from_bytes(bytes)
-                .and_then(|signature| {
-                    schnorrkel::PublicKey::from_bytes(&hotkey.0)?.verify_simple(CONTEXT, message, &signature)
-                })
-                .is_ok(),
-            Self::Ed25519(bytes) => ed25519_dalek::VerifyingKey::from_bytes(&hotkey.0)
-                .and_then(|key| key.verify_strict(message, &bytes.into()))
-                .is_ok(),
         }
     }
 }

@@ -4,7 +4,6 @@
 //! neither a name that resolves inwards nor one that changes its answer can get round the check.
 
 use std::{
-    io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::LazyLock,
     time::Duration,
@@ -22,7 +21,7 @@ use ureq::{
         transport::{DefaultConnector, NextTimeout},
     },
 };
-use url::Url;
+pub use url::Url;
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
 /// Under TLS one read can be drawn out for days, a byte at a time. A download resumes after this.
@@ -79,13 +78,14 @@ pub fn agent() -> Agent {
 }
 
 fn config() -> ureq::config::ConfigBuilder<ureq::typestate::AgentScope> {
-    regnal_chain::choose_tls();
+    choose_tls();
     Agent::config_builder()
         .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
         .user_agent(concat!("regnal/", env!("CARGO_PKG_VERSION")))
         .http_status_as_error(false)
         .max_redirects(0)
-        .max_idle_connections(0)
+        // Long enough for a run of small files, and too short for a server to have hung up.
+        .max_idle_age(Duration::from_secs(1))
         .timeout_resolve(PATIENCE)
         .timeout_connect(PATIENCE)
         .timeout_per_call(BODY_PATIENCE)
@@ -159,7 +159,14 @@ impl Web {
 pub fn describe(error: ureq::Error) -> anyhow::Error {
     match error {
         ureq::Error::BadUri(_) | ureq::Error::RequireHttpsOnly(_) => anyhow!("the address is not valid"),
-        ureq::Error::Io(error) => io::Error::into(error),
+        ureq::Error::Io(error) => error.into(),
         other => other.into(),
     }
+}
+
+/// Chooses the cryptography for every TLS client in the process.
+#[expect(deprecated, reason = "subxt builds ring in any case, and the alternative is a second library to build")]
+pub fn choose_tls() {
+    // This fails only if the choice has been made.
+    _ = rustls::crypto::ring::default_provider().install_default();
 }

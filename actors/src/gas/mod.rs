@@ -1,18 +1,20 @@
 //! The jobs of GAS.
 
-use std::{io, path::Path, time::Duration};
+mod orders;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use regnal_config::Adoption;
-use regnal_engine::{Fault, Package, Suite, package};
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use regnal_engine::{Fault, Manifest, Package, Suite, package};
 use regnal_events::{
     Digest, Hotkey, codec,
-    gas::{self, Commitment, Fact, Fetch, Fetched, Freeze, Gas, Inspection, Lane, Outcome, Rules, Run},
+    evidence::Seal,
+    gas::{
+        self, Commitment, Fact, Fetch, Fetched, Freeze, Gas, Group, Inspection, Lane, Outcome, Outputs, Rules, Run,
+        Window,
+    },
 };
-use regnal_storage::{
-    DataDir,
-    durable::{self, Access},
-};
+use regnal_storage::DataDir;
 
 use crate::{
     Competition, Directive, Secret, Stage, Surroundings, View,
@@ -33,18 +35,31 @@ impl Competition for Gas {
         let path = surroundings.data.suite(&job.suite)?;
         let suite = Suite::read(&path)?;
         ensure!(
-            salted(&surroundings.secret, &suite) == job.suite,
+            orders::salted(&surroundings.secret, &suite) == job.suite,
             "{} has changed since it was announced",
             path.display()
         );
         let manifest = suite.freeze(&job.draw, surroundings.secret.derive(&format!("draw/{lane}/{version}")))?;
-        let digest = surroundings.data.evidence().put(codec::encode(&manifest).as_slice())?;
-        Ok(Fact::Frozen(manifest.window(lane, version, digest)))
+        let is_retired = |name: &&str| {
+            Group::of_dataset(name) == Group::Holdout && surroundings.data.retired().holds(&Digest::of(name))
+        };
+        if let Some(name) = manifest.dataset_names().find(is_retired) {
+            bail!("the holdout {name:?} is retired, and so public; take it out of the suite, and open that");
+        }
+        let (files, mut window) = (surroundings.data.evidence(), manifest.window(lane, version));
+        for datasets in window.datasets_by_part() {
+            window.parts.push(files.put(codec::encode(&manifest.listing(&datasets)).as_slice())?);
+        }
+        Ok(Fact::Frozen(Window {
+            suite: job.suite,
+            manifest: files.put(codec::encode(&manifest).as_slice())?,
+            ..window
+        }))
     }
 
     fn order(surroundings: &Surroundings, job: &Run) -> Result<Order> {
         Ok(Order {
-            suite: surroundings.data.suite(&job.suite)?,
+            suite: surroundings.data.suite(&job.window.suite)?,
             manifest: job.window.manifest,
             kind: job.id.kind,
             file_hash: job.file_hash,
@@ -58,12 +73,15 @@ impl Competition for Gas {
             Ok(outputs) => {
                 let files = surroundings.data.evidence();
                 let manifest = read_manifest(&surroundings.data, &job.window.manifest)?;
-                let outputs =
-                    manifest.evidence(job.id.kind, outputs, surroundings.secret.derive(&format!("salt/{}", job.id)));
-                Outcome::Measured {
-                    measurement: outputs.measure(&job.window),
-                    evidence: files.put(codec::encode(&outputs).as_slice())?,
+                let (outputs, mut evidence) = (manifest.evidence(job.id.kind, outputs), Vec::new());
+                for (part, datasets) in
+                    job.window.datasets_by_part().iter().enumerate().take(job.window.parts_in(job.id.kind))
+                {
+                    let salt = surroundings.secret.derive(&format!("salt/{}/{part}", job.id));
+                    let rows = outputs.rows.iter().filter(|row| datasets.contains(&row.dataset)).cloned().collect();
+                    evidence.push(files.put(codec::encode(&Outputs { salt, rows }).as_slice())?);
                 }
+                Outcome::Measured { measurement: outputs.measure(&job.window), evidence }
             }
             Err(Fault::Broken(reason)) => Outcome::Broken(tidy(&reason)),
             Err(Fault::OutOfTime) => Outcome::OutOfTime,
@@ -73,44 +91,38 @@ impl Competition for Gas {
         Ok(Fact::Ran { run: job.id, profile, outcome })
     }
 
-    fn direct(secret: &Secret, rules: &Rules, directive: &Directive) -> Result<gas::Order> {
-        let lane = |name: &str| name.parse::<Lane>().map_err(|problem| anyhow!("the lane {problem}"));
-        Ok(match directive {
-            Directive::Open { suite } => {
-                gas::Order::Open { lane: Lane::Image, suite: salted(secret, &Suite::read(suite)?) }
-            }
-            Directive::Withdraw { lane: name } => gas::Order::Withdraw(lane(name)?),
-            Directive::Block(hotkey) => gas::Order::Block(*hotkey),
-            Directive::Unblock(hotkey) => gas::Order::Unblock(*hotkey),
-            Directive::Void(hotkey) => gas::Order::Void(*hotkey),
-            Directive::Adopt(Adoption { lane: name, places, package }) => {
-                let identify = |path: &Path| {
-                    let Package { name, lane, .. } = Package::inspect(path, &package::label(path), &rules.limits)
-                        .with_context(|| format!("the king's package, {}, cannot be run", path.display()))?;
-                    anyhow::Ok(gas::Package { file_hash: package::pack(path, io::sink())?, name, lane })
-                };
-                gas::Order::Adopt {
-                    lane: lane(name)?,
-                    places: places.clone(),
-                    package: package.as_deref().map(identify).transpose()?,
-                }
-            }
-        })
+    fn read_samples(
+        data: &DataDir,
+        fact: &Fact,
+        seal: &Seal,
+        visit: &mut dyn FnMut(&Digest, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let Fact::Frozen(window) = fact else { return Ok(()) };
+        let mut outcome = Ok(());
+        located(data, window)?.read_datasets(&window.datasets_under(seal), |digest, bytes| {
+            outcome = visit(digest, bytes);
+            outcome.is_ok()
+        })?;
+        outcome
+    }
+
+    fn check_samples(&self, data: &DataDir) -> Result<()> {
+        for window in Lane::ALL.iter().filter_map(|lane| self.window(*lane)) {
+            let manifest = located(data, window)?;
+            let first_of = |dataset| manifest.read_datasets(&[dataset], |_, _| false);
+            (0..window.datasets.len())
+                .try_for_each(first_of)
+                .context("a dataset is gone; if it has moved, run `regnal order open --moved SUITE`")?;
+        }
+        Ok(())
+    }
+
+    fn direct(data: &DataDir, secret: &Secret, rules: &Rules, directive: &Directive) -> Result<gas::Order> {
+        orders::direct(data, secret, rules, directive)
     }
 
     fn prepare(data: &DataDir, directive: &Directive, order: &gas::Order) -> Result<()> {
-        match (directive, order) {
-            (Directive::Open { suite: path }, gas::Order::Open { suite, .. }) => data.note_suite(suite, path)?,
-            // A run from the cache would only say the same again.
-            (Directive::Void(_), _) => data.forget_outputs()?,
-            (Directive::Adopt(Adoption { package: Some(path), .. }), _) => {
-                let mut draft = durable::draft(data.root(), Access::Owner)?;
-                let file_hash = package::pack(path, &mut draft)?;
-                data.packages().adopt(draft.path(), &file_hash)?;
-            }
-            _ => {}
-        }
-        Ok(())
+        orders::prepare(data, directive, order)
     }
 
     fn commitment(key: String, file_hash: &Digest, hotkey: &Hotkey) -> Vec<u8> {
@@ -118,9 +130,8 @@ impl Competition for Gas {
     }
 }
 
-/// A suite file names the holdouts, so its plain hash would let anyone test a guess at them.
-fn salted(secret: &Secret, suite: &Suite) -> Digest {
-    secret.derive(&format!("suite/{}", suite.digest))
+fn located(data: &DataDir, window: &Window) -> Result<Manifest> {
+    Ok(read_manifest(data, &window.manifest)?.beside(&data.suite(&window.suite)?))
 }
 
 fn download(
@@ -158,6 +169,6 @@ fn download(
     Ok(Fetched::Found { file_hash, inspection })
 }
 
-fn tidy(reason: &str) -> String {
+pub(crate) fn tidy(reason: &str) -> String {
     reason.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_REASON).collect()
 }

@@ -1,0 +1,67 @@
+//! Files that events commit to by hash, and their release.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Event, Observation, Rulebook, State};
+
+/// Names the evidence that is released together.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Seal(pub String);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sealed {
+    pub seal: Seal,
+    pub digest: Digest,
+    pub content: Content,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Content {
+    /// The samples that a window drew, with the seed that drew them.
+    Samples,
+    /// What a package made of the samples in another file.
+    Outputs { samples: Digest, count: u64, package: Digest },
+}
+
+/// The export now has all the evidence under these seals.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Publication {
+    pub seals: Vec<Seal>,
+    /// Whether it also has the samples themselves.
+    pub has_samples: bool,
+    pub packages: Vec<Digest>,
+}
+
+/// Every file that a log names.
+#[derive(Default)]
+pub struct Inventory {
+    pub evidence: Vec<Sealed>,
+    /// With whether the samples themselves are published too.
+    pub released: BTreeMap<Seal, bool>,
+    pub packages: BTreeSet<Digest>,
+}
+
+impl Inventory {
+    /// Takes in an event that is about to be applied.
+    pub fn see<R: Rulebook>(&mut self, state: &State<R>, event: &Event<R>) {
+        match event {
+            Event::Observed(Observation::Reported(fact)) => self.evidence.extend(state.rulebook().evidence(fact)),
+            Event::Observed(Observation::Published(Publication { seals, has_samples, packages })) => {
+                self.released.extend(seals.iter().map(|seal| (seal.clone(), *has_samples)));
+                self.packages.extend(packages);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl fmt::Display for Seal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
