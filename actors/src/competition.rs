@@ -15,7 +15,7 @@ use regnal_storage::{DataDir, Notary};
 use crate::{
     Secret, Sharing, Timings, View,
     packages::{ModelHost, Shelf},
-    worker::{Answer, Order},
+    worker::{Answer, Order, Sandbox},
 };
 
 /// These block, and run on threads of their own. An error is our fault, and the job is retried; a
@@ -36,6 +36,10 @@ pub trait Competition: Rulebook {
         _visit: &mut dyn FnMut(&Digest, &[u8]) -> Result<()>,
     ) -> Result<()> {
         Ok(())
+    }
+    /// The downloads that would bring back the packages that are needed, and are not on disk.
+    fn missing_packages(_view: &View<Self>, _data: &DataDir) -> Vec<Self::Fetch> {
+        Vec::new()
     }
     /// Whether the samples of the current windows are where they were.
     fn check_samples(&self, _data: &DataDir) -> Result<()> {
@@ -68,6 +72,7 @@ pub struct Surroundings {
     pub secret: Secret,
     pub host: Box<dyn ModelHost>,
     pub shelf: Shelf,
+    pub sandbox: Sandbox,
     pub notary: Notary,
     pub sharing: Sharing,
     /// What to call the hotkeys that have names.
@@ -98,6 +103,10 @@ impl Directive {
 }
 
 impl Surroundings {
+    pub(crate) fn tell(&self, sentences: Vec<(Block, String)>) {
+        sentences.into_iter().for_each(|(block, sentence)| (self.notify)(Notice::Told { block, sentence }));
+    }
+
     pub fn name(&self, hotkey: &Hotkey) -> String {
         self.names.get(hotkey).cloned().unwrap_or_else(|| hotkey.to_string())
     }

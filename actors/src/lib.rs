@@ -20,6 +20,7 @@ mod outbox;
 pub mod packages;
 mod panics;
 mod publisher;
+pub mod recovery;
 mod ruling;
 mod secret;
 pub mod simulation;
@@ -30,8 +31,8 @@ mod windows;
 pub mod worker;
 
 pub use competition::{Competition, Directive, Notice, Surroundings};
-pub use crown::View;
-pub use node::{Node, Origin, Pacing, Settings};
+pub use crown::{Court, Origin, Pending, View};
+pub use node::{Node, Pacing, Settings};
 pub use panics::end_process_on_panic;
 pub use publisher::{Sharing, copy_samples};
 pub use ruling::Ruling;

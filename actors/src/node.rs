@@ -1,22 +1,23 @@
 //! Starting and stopping the actors.
 
-use std::{marker::PhantomData, path::PathBuf, sync::Arc};
+use std::{marker::PhantomData, sync::Arc};
 
 use actix::prelude::*;
 use anyhow::Result;
 use regnal_engine::DeviceId;
-use regnal_events::{Block, Blocks, Event, Observation, State};
-use regnal_storage::{Batch, Log};
+use regnal_events::{Block, Blocks, Observation, State};
+use regnal_storage::Log;
 use tokio::sync::watch;
 
 use crate::{
-    Competition, Notice, Ruling, Surroundings, View,
+    Competition, Court, Origin, Pending, Surroundings, View,
     chain::Chain,
     crown::{Crown, Observe, Settle, Staff, Stop},
     follower::{CatchUp, Follower},
     journal::{Close, Commit, Journal},
     outbox::Outbox,
     publisher::Publisher,
+    recovery::{self, Standing},
     submissions::{self, Submissions},
     windows::{Rest, Windows},
     worker::Worker,
@@ -36,17 +37,8 @@ pub struct Settings {
     pub surroundings: Arc<Surroundings>,
     pub pacing: Pacing,
     pub devices: Vec<DeviceId>,
-    /// The `regnal` program, for the workers' children.
-    pub program: PathBuf,
     /// Where a new log begins. `None` means at the chain's head.
     pub first_block: Option<Block>,
-}
-
-/// The state from which a node starts.
-pub enum Origin<R: Competition> {
-    Logged(Box<State<R>>),
-    /// A log with no events begins with these rules.
-    New(R::Rules),
 }
 
 pub struct Node<R: Competition, C: Chain> {
@@ -67,32 +59,20 @@ impl<R: Competition, C: Chain> Node<R, C> {
         chain: C,
         settings: Settings,
     ) -> Result<Self> {
-        let Settings { surroundings, pacing, devices, program, first_block } = settings;
-        let (mut batch, mut told) = (Batch::default(), Vec::new());
-        let mut state = match origin {
-            Origin::Logged(state) => *state,
-            Origin::New(rules) => {
-                batch.push(&Event::<R>::genesis(rules.clone()));
-                State::new(rules)
-            }
-        };
-        for observation in opening {
-            let ruling = Ruling::of(&state, &observation, &|hotkey| surroundings.name(hotkey))?;
-            ruling.events.iter().for_each(|event| batch.push(event));
-            told.extend(ruling.sentences);
-            state = ruling.state;
-        }
-        let journal = Journal::start(log, surroundings.clone())?;
-        if !batch.is_empty() {
-            journal.send(Commit::<R> { batch, snapshot: None }).await??;
-        }
-        let known = state.chain().clone();
-        told.into_iter().for_each(|sentence| (surroundings.notify)(Notice::Told { block: known.block(), sentence }));
+        let Settings { surroundings, pacing, devices, first_block } = settings;
+        let mut court = Court::new(origin, pacing, surroundings.names.clone());
+        opening.into_iter().try_for_each(|observation| court.observe(observation).map(drop))?;
+        let journal = Journal::start(log, surroundings.clone())
+            .map_err(|error| recovery::with_remedy(error, &surroundings.data))?;
+        let Pending { batch, snapshot, sentences } = court.take_pending();
+        journal.send(Commit { batch, snapshot }).await??;
+        Standing::clear(&surroundings.data)?;
+        surroundings.tell(sentences);
 
-        let (shown, view) = watch::channel(View::new(state));
+        let (known, (shown, view)) = (court.now.state.chain().clone(), watch::channel(court.now.clone()));
         let context = Context::<Crown<R>>::new();
         let reports = context.address().downgrade().recipient();
-        let workers = devices.into_iter().map(|device| Worker::start(program.clone(), device, surroundings.clone()));
+        let workers = devices.into_iter().map(|device| Worker::start(device, surroundings.clone()));
         let windows = Windows::new(surroundings.clone(), reports.clone(), workers.collect()).start();
         let outbox =
             Outbox { chain: chain.clone(), crown: reports.clone(), export: surroundings.data.export() }.start();
@@ -111,7 +91,7 @@ impl<R: Competition, C: Chain> Node<R, C> {
             publisher: publisher.recipient(),
             outbox: outbox.recipient(),
         };
-        let crown = context.run(Crown::new(shown, staff, surroundings, pacing));
+        let crown = context.run(Crown::new(court, shown, staff, surroundings, pacing));
         let (heads, blocks) = (crown.clone().recipient(), crown.clone().recipient());
         let follower = Follower { chain, heads, blocks, known, first: first_block }.start();
         Ok(Self { crown, follower, journal, windows, view })

@@ -6,6 +6,8 @@ use std::{
     process,
 };
 
+use anyhow::{Result, anyhow};
+
 thread_local! {
     static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
 }
@@ -15,9 +17,15 @@ pub fn end_process_on_panic() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
-        if !IS_GUARDED.get() {
-            process::exit(2);
+        // rayon hands a panic to whoever gave it the work, and the node gives it none unguarded.
+        if IS_GUARDED.get() || rayon::current_thread_index().is_some() {
+            return;
         }
+        // That is how sled meets most damage to its file.
+        if panic.location().is_some_and(|location| location.file().contains("/sled-")) {
+            eprintln!("error: the log's store is damaged; `regnal restore --data DIR` mends it");
+        }
+        process::exit(2);
     }));
 }
 
@@ -27,4 +35,9 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     IS_GUARDED.set(was_guarded);
     outcome.ok()
+}
+
+/// A damaged dataset can make a library panic, and would do so again after every restart.
+pub(crate) fn reading_datasets<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    guarded(work).unwrap_or_else(|| Err(anyhow!("a dataset's file makes its reader panic; replace it")))
 }

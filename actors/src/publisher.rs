@@ -16,7 +16,7 @@ use regnal_storage::{
 };
 use tracing::{info_span, warn};
 
-use crate::{Competition, Surroundings, crown::Finished};
+use crate::{Competition, Surroundings, crown::Finished, panics::reading_datasets, recovery::lost_evidence};
 
 /// What goes into the export besides evidence.
 #[derive(Clone, Copy, Debug)]
@@ -66,9 +66,18 @@ fn publish<R: Competition>(
                 .filter(|sealed| seals.contains(&sealed.seal)),
         );
     })?;
+    let (written_off, mut lost) = (lost_evidence(data), Vec::new());
     for sealed in files {
+        if written_off.contains(&sealed.digest) && !data.evidence().holds(&sealed.digest) {
+            lost.push(sealed.digest);
+            continue;
+        }
         let is_copied = evidence.copy_from(&data.evidence(), &sealed.digest)?;
-        ensure!(is_copied, "{} is missing; restore it from a backup", data.evidence().path(&sealed.digest).display());
+        ensure!(
+            is_copied,
+            "{} is missing; put it back from a backup, or give it up with `regnal restore`",
+            data.evidence().path(&sealed.digest).display()
+        );
         if let Content::Outputs { package, .. } = sealed.content {
             ran.insert(package);
         }
@@ -91,7 +100,7 @@ fn publish<R: Competition>(
             .inspect_err(|error| warn!("The samples are not published, so nobody can rerun them: {error:#}"))
             .is_ok();
     evidence.sync()?;
-    Ok(Publication { seals, has_samples, packages: shared })
+    Ok(Publication { seals, has_samples, packages: shared, lost })
 }
 
 /// Copies all the samples under the wanted seals, in at most `room` bytes, or else none of them.
@@ -122,6 +131,7 @@ pub fn copy_samples<R: Competition>(
         }
         Ok(())
     };
-    let copied = lists.iter().try_for_each(|(fact, seal)| R::read_samples(data, fact, seal, &mut copy));
+    let copied =
+        lists.iter().try_for_each(|(fact, seal)| reading_datasets(|| R::read_samples(data, fact, seal, &mut copy)));
     copied.inspect_err(|_| added.iter().for_each(|digest| _ = fs::remove_file(to.path(digest))))
 }

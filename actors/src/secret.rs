@@ -34,11 +34,26 @@ impl Secret {
         if path.exists() { Self::read_file(&path) } else { Self::write_new(&path) }
     }
 
+    /// The secret that signs a data directory's log, and whether that is a simulation's.
+    pub(crate) fn of_either(data: &DataDir) -> Result<(Self, bool)> {
+        let simulated = data.simulation().join("secret");
+        Ok(if simulated.exists() { (Self::read_file(&simulated)?, true) } else { (Self::read(data)?, false) })
+    }
+
+    pub(crate) fn write_either(&self, data: &DataDir, is_simulation: bool) -> Result<()> {
+        let path = if is_simulation { data.simulation().join("secret") } else { data.secret() };
+        durable::create_dir(durable::parent(&path))?;
+        Ok(durable::write(&path, &codec::seal(&self.0), Access::Owner)?)
+    }
+
     fn read_file(path: &Path) -> Result<Self> {
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        codec::unseal(&bytes)
-            .map(Self)
-            .with_context(|| format!("{} is damaged; restore it from a backup", path.display()))
+        codec::unseal(&bytes).map(Self).with_context(|| {
+            format!(
+                "{} is damaged; only a backup has it, so `regnal restore` one into an empty directory",
+                path.display()
+            )
+        })
     }
 
     pub fn notary(&self, rulebook: &str) -> Notary {

@@ -21,6 +21,8 @@ use crate::{
     Competition, Directive, Node, Notice, Origin, Pacing, Secret, Settings, Sharing, Surroundings, Timings,
     chain::{Embedded, dev_hotkey},
     packages::{Budget, FolderHost, Shelf},
+    recovery::open_log,
+    worker::{Bounds, Sandbox},
 };
 
 /// A scenario's packages are few, and the user's own.
@@ -57,7 +59,7 @@ impl Simulation {
         let secret = Secret(Digest::of(scenario.seed.to_le_bytes()).0);
         let mut script = Script::<R>::of_operator(&scenario, &data, &secret)?;
         ensure!(!data.secret().exists(), "{} belongs to a validator; use another --data", data.root().display());
-        let opened = Log::open::<R>(&data)?;
+        let opened = open_log::<R>(&data)?;
         script.suites.iter().try_for_each(|(directive, order)| R::prepare(&data, directive, order))?;
         let host = data.simulation().join("packages");
         script.add_miners(&scenario, &host)?;
@@ -69,6 +71,7 @@ impl Simulation {
                 .notary(R::NAME)
                 .vouched(validator.hotkey(), None, |text| validator.sign(text)),
             sharing: Sharing { sample_bytes: u64::MAX, packages: scenario.publish_packages },
+            sandbox: Sandbox::new(program, Bounds::usual()),
             shelf: Shelf::new(data.clone(), BUDGET),
             data,
             secret,
@@ -78,8 +81,7 @@ impl Simulation {
             notify,
         });
         let pacing = Pacing::Lockstep { run_blocks: scenario.run_blocks };
-        let settings =
-            Settings { surroundings: surroundings.clone(), pacing, devices, program, first_block: Some(Block(0)) };
+        let settings = Settings { surroundings: surroundings.clone(), pacing, devices, first_block: Some(Block(0)) };
         let state = actix::System::new().block_on(script.play(&scenario, opened, chain, settings))?;
         surroundings.shelf.sweep(&|file_hash| state.rulebook().need(state.chain(), file_hash))?;
         Ok((state, surroundings))
@@ -149,7 +151,7 @@ impl<R: Competition> Script<R> {
     async fn play(
         &self,
         scenario: &Scenario,
-        mut opened: (Log, Option<State<R>>),
+        mut opened: (Log, Option<State<R>>, Option<Observation<R>>),
         chain: Embedded,
         settings: Settings,
     ) -> Result<State<R>> {
@@ -173,7 +175,7 @@ impl<R: Competition> Script<R> {
                 || scenario.rules_after::<R>(0).map(Origin::New),
                 |state| Ok(Origin::Logged(state.into())),
             )?;
-            let node = Node::start(opened.0, origin, Vec::new(), chain.clone(), settings.clone()).await?;
+            let node = Node::start(opened.0, origin, Vec::from_iter(opened.2), chain.clone(), settings.clone()).await?;
             loop {
                 node.catch_up().await?;
                 while let Some((_, order)) = self.orders.get(given).filter(|(block, _)| *block <= head) {
@@ -197,7 +199,7 @@ impl<R: Competition> Script<R> {
             // An outage is a real stop, and a start from what is on disk.
             node.stop().await?;
             drop(node);
-            opened = Log::open(&data)?;
+            opened = open_log(&data)?;
         }
     }
 }

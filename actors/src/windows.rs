@@ -15,6 +15,7 @@ use tracing::info_span;
 use crate::{
     Competition, Stage, Surroundings,
     crown::Finished,
+    panics::reading_datasets,
     worker::{Dismiss, Order, Pass, Worker},
 };
 
@@ -145,7 +146,8 @@ impl<R: Competition> Handler<Freeze<R>> for Windows<R> {
         let (surroundings, crown) = (self.surroundings.clone(), self.crown.clone());
         spawn_blocking(move || {
             let _span = info_span!("freeze", %key).entered();
-            Finished(key, R::freeze(&surroundings, &job).map(Observation::Reported)).report(&crown);
+            Finished(key, reading_datasets(|| R::freeze(&surroundings, &job)).map(Observation::Reported))
+                .report(&crown);
         });
     }
 }

@@ -29,7 +29,7 @@ impl Audit {
         let checked = self.is_incremental.then_some(&self.memory.progress.seals);
         let mut files = FileCheck::new(&self.history, &inventory, checked, &mut self.report.counts);
         let origin = self.history.attested().identity.origin();
-        let (mut auditor, mut anchors) = (None::<Auditor<R>>, Vec::new());
+        let (mut auditor, mut anchors, mut is_discontinuous) = (None::<Auditor<R>>, Vec::new(), false);
         read(source, Frontier::default(), None, |index, bytes| {
             let event = decode::<R>(index, bytes)?;
             let Some(auditor) = &mut auditor else {
@@ -39,7 +39,14 @@ impl Audit {
             if let Some(fact) = event.fact() {
                 files.check(auditor.state().rulebook(), fact)?.into_iter().for_each(|problem| auditor.find(problem));
             }
-            anchors.extend(own_anchor(auditor.state(), &event, origin).map(|(block, anchor)| (index, block, anchor)));
+            if let Event::Observed(Observation::Restored { discontinuity }) = &event {
+                is_discontinuous = discontinuity.is_some();
+            }
+            // While it catches up after a discontinuity, the node meets the anchors of what it lost.
+            if !(is_discontinuous && auditor.state().is_silent()) {
+                anchors
+                    .extend(own_anchor(auditor.state(), &event, origin).map(|(block, anchor)| (index, block, anchor)));
+            }
             auditor.check(&event);
             Ok(())
         })?;

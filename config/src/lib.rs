@@ -7,7 +7,7 @@ mod preset;
 mod scenario;
 
 pub use draft::Draft;
-pub use node::{Adoption, ChainConfig, Mode, Models, Monitor, NodeConfig, Publish, Start, Store, Wallet};
+pub use node::{Adoption, ChainConfig, Mode, Models, Monitor, NodeConfig, Publish, Start, Store, Wallet, Worker};
 pub use preset::{Override, PRESETS, Preset};
 pub use scenario::{Deregister, NewRules, NewSuite, Outage, Scenario, Submit};
 

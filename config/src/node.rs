@@ -30,6 +30,8 @@ pub struct NodeConfig {
     #[serde(default)]
     pub publish: Publish,
     #[serde(default)]
+    pub worker: Worker,
+    #[serde(default)]
     pub start: Start,
     #[serde(default)]
     pub set: Override,
@@ -110,6 +112,19 @@ impl Default for Publish {
     }
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Worker {
+    pub confine: bool,
+    pub memory_gib: Option<f64>,
+}
+
+impl Default for Worker {
+    fn default() -> Self {
+        Self { confine: true, memory_gib: None }
+    }
+}
+
 /// Read once, when the history begins.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -157,6 +172,9 @@ impl NodeConfig {
                 "`models.cache_gib` must be above 0, and `models.reserve_gib` and `publish.samples_gib` at least 0"
                     .into(),
             );
+        }
+        if self.worker.memory_gib.is_some_and(|gib| !(0.25..1e6).contains(&gib)) {
+            return Err("`worker.memory_gib` must be at least 0.25".into());
         }
         let web = [
             ("models.hub", Some(hub)),

@@ -90,6 +90,11 @@ impl Manifest {
         Some(self.datasets.get(self.samples[sample].dataset)?.label)
     }
 
+    /// Every file that holds a sample.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        self.containers.iter().map(|container| self.root.join(&container.path))
+    }
+
     pub fn dataset_names(&self) -> impl Iterator<Item = &str> {
         self.datasets.iter().map(|dataset| dataset.name.as_str())
     }

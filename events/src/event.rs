@@ -61,6 +61,11 @@ pub enum Observation<R: Rulebook> {
     /// A checkpoint is signed as the validator's commitment, and not yet sent.
     Anchoring(Transaction),
     Published(Publication),
+    /// The log was brought back from a copy. A discontinuity is the operator's word that events
+    /// which had been published are lost, and why.
+    Restored {
+        discontinuity: Option<String>,
+    },
 }
 
 /// What the rules make of the observations so far.

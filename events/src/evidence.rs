@@ -29,12 +29,14 @@ pub enum Content {
 }
 
 /// The export now has all the evidence under these seals.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Publication {
     pub seals: Vec<Seal>,
     /// Whether it also has the samples themselves.
     pub has_samples: bool,
     pub packages: Vec<Digest>,
+    /// Evidence under those seals that a restore could not bring back.
+    pub lost: Vec<Digest>,
 }
 
 /// Every file that a log names.
@@ -44,6 +46,7 @@ pub struct Inventory {
     /// With whether the samples themselves are published too.
     pub released: BTreeMap<Seal, bool>,
     pub packages: BTreeSet<Digest>,
+    pub lost: BTreeSet<Digest>,
 }
 
 impl Inventory {
@@ -51,9 +54,10 @@ impl Inventory {
     pub fn see<R: Rulebook>(&mut self, state: &State<R>, event: &Event<R>) {
         match event {
             Event::Observed(Observation::Reported(fact)) => self.evidence.extend(state.rulebook().evidence(fact)),
-            Event::Observed(Observation::Published(Publication { seals, has_samples, packages })) => {
+            Event::Observed(Observation::Published(Publication { seals, has_samples, packages, lost })) => {
                 self.released.extend(seals.iter().map(|seal| (seal.clone(), *has_samples)));
                 self.packages.extend(packages);
+                self.lost.extend(lost);
             }
             _ => {}
         }

@@ -174,6 +174,10 @@ impl Sending {
         self.live = Some(Live { transaction, chosen_at: now, row: None, is_sent: false, failure: None });
     }
 
+    pub(crate) fn anchor_again(&mut self) {
+        self.anchored_at = None;
+    }
+
     pub(crate) fn is_anchor_lost(&self, loss: &Loss) -> bool {
         *loss != Loss::NotRevealed && self.live.as_ref().is_some_and(|live| live.row.is_none())
     }

@@ -15,6 +15,8 @@ use crate::{
 };
 
 const MAX_REASON_BYTES: usize = 1000;
+/// Longer than a transaction's era, unless finality is over 47 blocks late.
+const SILENCE: Blocks = Blocks(64);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -29,6 +31,8 @@ pub struct State<R: Rulebook> {
     quarantines: BTreeSet<Quarantine>,
     /// Evidence that the rules have released, and the export does not yet have.
     unpublished: BTreeSet<Seal>,
+    /// After a restore, a transaction that the log does not know of may be live until this block.
+    silent_until: Option<Block>,
     orders: usize,
 }
 
@@ -44,6 +48,7 @@ impl<R: Rulebook> State<R> {
             is_burning: false,
             quarantines: BTreeSet::new(),
             unpublished: BTreeSet::new(),
+            silent_until: None,
             orders: 0,
         }
     }
@@ -131,7 +136,7 @@ impl<R: Rulebook> State<R> {
             Observation::Resumed { head } => {
                 require!(*head >= last, "the chain is at block {head}, behind the log's block {last}");
             }
-            Observation::Configured(_) => {}
+            Observation::Configured(_) | Observation::Restored { .. } => {}
             Observation::Ordered { order, reason } => {
                 require!(
                     !reason.trim().is_empty() && reason.len() <= MAX_REASON_BYTES,
@@ -233,7 +238,12 @@ impl<R: Rulebook> State<R> {
     }
 
     fn may_send(&self) -> bool {
-        self.chain.is_caught_up() && !self.role.shadow && !self.chain.is_dissolved()
+        self.chain.is_caught_up() && !self.role.shadow && !self.chain.is_dissolved() && !self.is_silent()
+    }
+
+    /// Whether the node sends nothing because it has just been restored.
+    pub fn is_silent(&self) -> bool {
+        self.silent_until.is_some_and(|until| self.chain.block() < until)
     }
 
     /// The next block that must be logged even if nothing happens in it.
@@ -242,6 +252,7 @@ impl<R: Rulebook> State<R> {
         let others = [
             self.rulebook.deadline().and_then(|deadline| self.chain.block_at(deadline)),
             self.sending.expires_at(),
+            self.silent_until.filter(|_| self.is_silent()),
             self.coming_rules.as_ref().map(|(from, _)| *from),
         ];
         others.into_iter().flatten().fold(weights, Block::min).max(self.chain.block() + Blocks(1))
@@ -296,10 +307,16 @@ impl<R: Rulebook> State<R> {
             }
             Observation::Resumed { head } => {
                 self.chain.resume(*head);
+                self.silent_until = self.silent_until.map(|until| until.min(*head + SILENCE));
                 self.rulebook.resume(&self.chain);
                 // Operators restart after mending things, so every job gets a fresh start.
                 self.troubles.clear();
                 self.sending.resume(self.chain.block());
+            }
+            Observation::Restored { .. } => {
+                // The silence is counted from the chain's head, which is not known until the node resumes.
+                self.silent_until = Some(Block(u64::MAX));
+                self.sending.anchor_again();
             }
             Observation::Configured(role) => {
                 self.role = *role;

@@ -22,6 +22,12 @@ impl<R: Rulebook> State<R> {
             Event::Observed(Observation::Ordered { order, reason }) => {
                 format!("The operator {} ({reason})", self.tell_order(order, names))
             }
+            Event::Observed(Observation::Restored { discontinuity: None }) => "The log is restored from a copy".into(),
+            Event::Observed(Observation::Restored { discontinuity: Some(reason) }) => {
+                format!(
+                    "The log is restored from a copy, and events that were published after this point are lost ({reason})"
+                )
+            }
             Event::Observed(Observation::JobFailed { key, reason }) => {
                 format!("The job {key} failed by the node's fault: {reason}")
             }
@@ -40,7 +46,12 @@ impl<R: Rulebook> State<R> {
             }
             Event::Observed(Observation::Published(publication)) => {
                 let seals: Vec<_> = publication.seals.iter().map(ToString::to_string).collect();
-                format!("Evidence is published: {}", seals.join(", "))
+                let lost = if publication.lost.is_empty() {
+                    String::new()
+                } else {
+                    format!(", but for {} files that are lost", publication.lost.len())
+                };
+                format!("Evidence is published: {}{lost}", seals.join(", "))
             }
             Event::Decided(Decision::Lost(loss)) => format!("ALARM: weights are lost: {loss}"),
             _ => return None,

@@ -10,6 +10,7 @@ use regnal_events::Digest;
 use crate::{
     At, Error, Files, Result,
     durable::{self, Access},
+    export::Export,
 };
 
 #[derive(Clone, Debug)]
@@ -71,14 +72,28 @@ impl DataDir {
         self.0.join("control")
     }
 
+    /// What a restore has left for the node to log.
+    pub fn restored(&self) -> PathBuf {
+        self.0.join("restored")
+    }
+
+    /// Lists the evidence that a restore could not bring back.
+    pub fn lost(&self) -> PathBuf {
+        self.0.join("lost")
+    }
+
+    pub fn suites(&self) -> PathBuf {
+        self.0.join("suites")
+    }
+
     /// Where the suite file with this salted hash is.
     pub fn suite(&self, salted_hash: &Digest) -> Result<PathBuf> {
-        let note = self.0.join("suites").join(salted_hash.to_string());
+        let note = self.suites().join(salted_hash.to_string());
         Ok(fs::read_to_string(&note).at(&note)?.trim_end_matches('\n').into())
     }
 
     pub fn note_suite(&self, salted_hash: &Digest, suite: &Path) -> Result<()> {
-        let (dir, suite) = (self.0.join("suites"), path::absolute(suite).at(suite)?);
+        let (dir, suite) = (self.suites(), path::absolute(suite).at(suite)?);
         durable::create_dir(&dir)?;
         durable::write(&dir.join(salted_hash.to_string()), suite.as_os_str().as_encoded_bytes(), Access::Owner)
     }
@@ -127,6 +142,9 @@ impl DataDir {
     /// Makes the directory, unless it is a folder of someone's other files.
     pub(crate) fn create(&self) -> Result<()> {
         durable::create_dir(&self.0)?;
+        if !self.holds_log() && Export::is_at(&self.export()) {
+            return Err(Error::Damaged("its store is missing".into()));
+        }
         if !self.holds_log() && durable::is_occupied(&self.0, &["lock", "secret"])? {
             return Err(Error::Occupied { path: self.0.clone(), what: "other files, and no log" });
         }

@@ -111,6 +111,11 @@ impl Files {
         self.check(digest).unwrap_or(false)
     }
 
+    pub fn digests(&self) -> Vec<Digest> {
+        let files = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        files.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+
     pub fn bytes(&self) -> u64 {
         let files = fs::read_dir(&self.dir).into_iter().flatten().flatten();
         files.filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum()

@@ -72,13 +72,20 @@ impl History {
         self.export.attested()
     }
 
+    /// False for an export, and for the directory of a node that is running.
+    pub fn has_store(&self) -> bool {
+        self.store.is_some()
+    }
+
     pub fn is_remote(&self) -> bool {
         self.mirror.is_some()
     }
 
-    /// A file of evidence. `None` if it is sealed, and this copy is not meant to have it.
+    /// A file of evidence. `None` if it is sealed and this copy is not meant to have it, or if
+    /// the log says that it is lost.
     pub fn evidence(&self, inventory: &Inventory, seal: &Seal, digest: &Digest) -> Result<Option<Vec<u8>>> {
         let (bytes, folder) = match &self.sealed {
+            _ if inventory.lost.contains(digest) => return Ok(None),
             _ if inventory.released.contains_key(seal) => (self.published(Folder::Evidence, digest)?, "released"),
             Some(sealed) => (sealed.get(digest)?, "sealed"),
             None => return Ok(None),

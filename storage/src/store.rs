@@ -5,7 +5,7 @@
 //! bytes. Both numbers are big-endian.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io,
     ops::ControlFlow,
     path::{Path, PathBuf},
@@ -13,7 +13,12 @@ use std::{
     time::Duration,
 };
 
-use crate::{At, Batch, Checkpoint, DataDir, Error, Result, Source, data_dir::Lock, durable, head::Head};
+use crate::{
+    At, Batch, Checkpoint, DataDir, Error, Medium, Result, Source,
+    data_dir::Lock,
+    durable::{self, Access},
+    head::Head,
+};
 
 /// sled moves a page of over a quarter of a segment to a file that it never syncs. A page holds at
 /// most 17 values, so these two sizes keep every page in the one file that we do sync.
@@ -28,6 +33,7 @@ pub struct Store {
     /// A second handle on sled's file: its own flush stops at the drive's cache.
     file: File,
     path: PathBuf,
+    snapshot: PathBuf,
     head: Head,
     /// How many keys hold a piece, and how many there are.
     used: u64,
@@ -80,28 +86,10 @@ impl Store {
         let last = db.last().map_err(|error| convert(error, &path))?;
         let reserved =
             last.and_then(|(key, _)| Some(u64::from_be_bytes(*key.first_chunk()?).saturating_add(1))).unwrap_or(0);
-        let mut store = Self { db, file, path, head, used: 0, reserved, _lock: lock };
+        let mut store = Self { db, file, path, snapshot: dir.snapshot(), head, used: 0, reserved, _lock: lock };
         store.used = store.seek(u64::MAX)?;
         store.drop_unfinished_batch()?;
         Ok(store)
-    }
-
-    /// Writes the batch that brings the log to `size`. All of it is durable when this returns.
-    pub(crate) fn write(&mut self, batch: &Batch, size: u64) -> Result<()> {
-        let packed = lz4_flex::block::compress_prepend_size(batch.as_bytes());
-        let mut pieces = packed.chunks(VALUE_BYTES);
-        while let Some(bytes) = pieces.next() {
-            // sled writes a page out again when it splits it, which would triple what a commit
-            // writes. So keys go in ahead of time, and their pages split while they are empty.
-            while self.reserved < self.used + KEYS_AHEAD {
-                self.set(self.reserved, &[])?;
-                self.reserved += 1;
-            }
-            self.set(self.used, &[&size.to_be_bytes()[..], &[u8::from(pieces.len() == 0)], bytes].concat())?;
-            self.used += 1;
-        }
-        self.db.flush().map_err(|error| convert(error, &self.path))?;
-        self.file.sync_data().at(&self.path)
     }
 
     fn set(&self, number: u64, value: &[u8]) -> Result<()> {
@@ -118,11 +106,6 @@ impl Store {
             self.set(self.used, &[])?;
         }
         Ok(())
-    }
-
-    /// Durable when it returns.
-    pub(crate) fn advance_head(&mut self, checkpoint: Checkpoint) -> Result<()> {
-        if checkpoint == self.head.checkpoint() { Ok(()) } else { self.head.advance(checkpoint) }
     }
 
     /// Pieces are fetched one by one and never as a range. sled evicts only after some thousands of
@@ -145,6 +128,37 @@ impl Store {
             }
         }
         Ok(low)
+    }
+}
+
+impl Medium for Store {
+    fn write(&mut self, batch: &Batch, size: u64) -> Result<()> {
+        let packed = lz4_flex::block::compress_prepend_size(batch.as_bytes());
+        let mut pieces = packed.chunks(VALUE_BYTES);
+        while let Some(bytes) = pieces.next() {
+            // sled writes a page out again when it splits it, which would triple what a commit
+            // writes. So keys go in ahead of time, and their pages split while they are empty.
+            while self.reserved < self.used + KEYS_AHEAD {
+                self.set(self.reserved, &[])?;
+                self.reserved += 1;
+            }
+            self.set(self.used, &[&size.to_be_bytes()[..], &[u8::from(pieces.len() == 0)], bytes].concat())?;
+            self.used += 1;
+        }
+        self.db.flush().map_err(|error| convert(error, &self.path))?;
+        self.file.sync_data().at(&self.path)
+    }
+
+    fn advance_head(&mut self, checkpoint: Checkpoint) -> Result<()> {
+        if checkpoint == self.head.checkpoint() { Ok(()) } else { self.head.advance(checkpoint) }
+    }
+
+    fn snapshot(&self) -> Option<Vec<u8>> {
+        fs::read(&self.snapshot).ok()
+    }
+
+    fn keep_snapshot(&mut self, bytes: &[u8]) -> Result<()> {
+        durable::write(&self.snapshot, bytes, Access::Owner)
     }
 }
 

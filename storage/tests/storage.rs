@@ -105,7 +105,7 @@ fn a_restart_gives_the_live_state_with_or_without_a_snapshot() {
     for _ in 0..40 {
         node.commit(rng.usize(..60), rng.usize(..500));
         match rng.u8(..6) {
-            0 => node.log.as_ref().unwrap().snapshot(&node.state).unwrap(),
+            0 => node.log.as_mut().unwrap().snapshot(&node.state).unwrap(),
             1 | 2 => assert_eq!(node.restart().unwrap(), node.state),
             _ => {}
         }
@@ -118,7 +118,7 @@ fn a_snapshot_is_used_only_if_it_is_whole_and_of_this_log() {
     node.commit(10, 10);
     other.commit(10, 10);
     let marked = State::<Gas>::new(regnal_events::Rulebook::rules(node.state.rulebook()).clone());
-    node.log.as_ref().unwrap().snapshot(&marked).unwrap();
+    node.log.as_mut().unwrap().snapshot(&marked).unwrap();
     assert_eq!(node.restart().unwrap(), marked, "a sound snapshot spares the replay");
 
     let mut bytes = fs::read(node.path("snapshot")).unwrap();
@@ -126,7 +126,7 @@ fn a_snapshot_is_used_only_if_it_is_whole_and_of_this_log() {
     fs::write(node.path("snapshot"), bytes).unwrap();
     assert_eq!(node.restart().unwrap(), node.state);
 
-    other.log.as_ref().unwrap().snapshot(&marked).unwrap();
+    other.log.as_mut().unwrap().snapshot(&marked).unwrap();
     fs::copy(other.path("snapshot"), node.path("snapshot")).unwrap();
     assert_eq!(node.restart().unwrap(), node.state);
 }
@@ -139,7 +139,7 @@ fn a_store_behind_its_head_does_not_start() {
     copy_dir(&node.path("log"), &node.path("older"));
     node.restart().unwrap();
     node.commit(1, 10);
-    node.log.as_ref().unwrap().snapshot(&node.state).unwrap();
+    node.log.as_mut().unwrap().snapshot(&node.state).unwrap();
     node.log = None;
     copy_dir(&node.path("older"), &node.path("log"));
     assert!(matches!(node.restart(), Err(Error::Damaged(_))));

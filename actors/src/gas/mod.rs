@@ -5,7 +5,7 @@ mod orders;
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use regnal_engine::{Fault, Manifest, Package, Suite, package};
+use regnal_engine::{Fault, Manifest, Suite, package};
 use regnal_events::{
     Digest, Hotkey, codec,
     evidence::Seal,
@@ -106,6 +106,11 @@ impl Competition for Gas {
         outcome
     }
 
+    fn missing_packages(view: &View<Self>, data: &DataDir) -> Vec<Fetch> {
+        let held = view.state.rulebook().held_packages();
+        held.filter(|(file_hash, _)| !data.packages().path(file_hash).exists()).map(|(_, job)| job).collect()
+    }
+
     fn check_samples(&self, data: &DataDir) -> Result<()> {
         for window in Lane::ALL.iter().filter_map(|lane| self.window(*lane)) {
             let manifest = located(data, window)?;
@@ -145,7 +150,7 @@ fn download(
         key: &commitment.key,
         limit_mib: limits.package_mib,
         is_expected,
-        is_owed: &|| latest().state.rulebook().awaits_fetch(submission),
+        is_owed: &|| latest().state.rulebook().wants_package(submission),
     };
     let Surroundings { shelf, host, timings, .. } = surroundings;
     let download = match timings
@@ -156,9 +161,10 @@ fn download(
     };
     let file_hash = download.file_hash;
 
-    let inspected = Package::inspect(download.path(), &package::label(Path::new(&commitment.key)), limits);
+    let inspected =
+        surroundings.sandbox.inspect(download.path(), &package::label(Path::new(&commitment.key)), limits)?;
     let inspection = match inspected {
-        Ok(Package { name, lane, .. }) => Inspection::Sound { name, lane },
+        Ok((name, lane)) => Inspection::Sound { name: tidy(&name), lane },
         Err(Fault::Broken(reason)) => Inspection::Broken(tidy(&reason)),
         Err(Fault::Unsupported(reason)) => Inspection::Unsupported(tidy(&reason)),
         Err(fault) => return Err(fault.into()),

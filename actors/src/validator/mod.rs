@@ -38,6 +38,7 @@ use crate::{
     Competition, Node, Notice, Pacing, Secret, Settings, Sharing, Surroundings, Timings, View,
     chain::Live,
     packages::{Budget, Hosts, Shelf, Usage},
+    worker::{Bounds, Sandbox},
 };
 
 /// In deadlines. An endpoint whose head stands still for this long is given up.
@@ -89,6 +90,11 @@ fn bytes(gib: f64) -> u64 {
     (gib * f64::from(1 << 30)) as u64
 }
 
+pub fn sandbox(config: &regnal_config::Worker, program: PathBuf) -> Sandbox {
+    let memory_bytes = config.memory_gib.map_or(Bounds::usual().memory_bytes, bytes);
+    Sandbox::new(program, Bounds { memory_bytes, is_confined: config.confine })
+}
+
 pub fn shelf(data: &DataDir, config: &Models) -> Shelf {
     let budget =
         Budget { bytes: bytes(config.cache_gib), reserve: bytes(config.reserve_gib), past_kings: config.past_kings };
@@ -100,6 +106,8 @@ impl Validator {
     pub fn run<R: Competition>(self) -> Result<()> {
         // Each of its many small threads would otherwise pin 2 MiB pages, and triple its memory.
         _ = rustix::thread::disable_transparent_huge_pages(true);
+        // So that no other process of this user, a child least of all, can read the hotkey from its memory.
+        _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
         let system = actix::System::new();
         let outcome = system.block_on(self.serve::<R>());
         // Dropping it would wait for downloads and draws, which the next start takes up anyway.
@@ -125,6 +133,7 @@ impl Validator {
             notary,
             sharing: Sharing { sample_bytes: bytes(config.publish.samples_gib), packages: config.publish.packages },
             host: Box::new(Hosts::new(&config.models)?),
+            sandbox: sandbox(&config.worker, program),
             shelf: shelf(&data, &config.models),
             names: Default::default(),
             timings: Timings::default(),
@@ -143,10 +152,10 @@ impl Validator {
         let export = monitor::listen(config.publish.listen, "publish.listen", "The export is").await?;
 
         let subtensor = subtensor(&config.chain, genesis, hotkey);
+        opening::check_anchor(&log, &subtensor, &surroundings).await?;
         let chain = Live { subtensor: subtensor.clone(), signer, version_key: config.chain.version_key };
         let first_block = config.start.block;
-        let settings =
-            Settings { surroundings: surroundings.clone(), pacing: Pacing::Free, devices, program, first_block };
+        let settings = Settings { surroundings: surroundings.clone(), pacing: Pacing::Free, devices, first_block };
         let node = Node::start(log, origin, observations, chain, settings).await?;
         let running =
             Rc::new(Running { config, view: node.view(), node, subtensor, surroundings, vitals: RefCell::default() });
@@ -169,6 +178,7 @@ impl Validator {
             never = running.watch_for_stalls() => never,
             never = running.read_standing() => never,
             never = running.keep_house() => never,
+            never = running.replace_packages() => never,
             never = alarms::announce(&running) => never,
             never = control::serve(&running, control) => never,
             never = monitor::serve(&running, monitor) => never,
@@ -232,6 +242,23 @@ impl<R: Competition> Running<R> {
                 self.vitals.borrow_mut().standing = standing;
             }
             sleep(wait).await;
+        }
+    }
+
+    /// A package can be lost to a restore, a bad disk or a slip. The log has its hash, so getting it
+    /// again is no event.
+    async fn replace_packages(&self) {
+        loop {
+            let (surroundings, view) = (self.surroundings.clone(), self.view.clone());
+            let replace = move || {
+                let latest = || view.borrow().clone();
+                for job in R::missing_packages(&latest(), &surroundings.data) {
+                    _ = R::fetch(&surroundings, &latest, &job)
+                        .inspect_err(|error| warn!("A lost package cannot be fetched again: {error:#}"));
+                }
+            };
+            _ = spawn_blocking(replace).await;
+            sleep(self.block_time() * 25).await;
         }
     }
 

@@ -1,11 +1,15 @@
 //! From a configuration to an open log, and what must be recorded before the node starts.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use regnal_chain::Subtensor;
 use regnal_config::NodeConfig;
-use regnal_events::{Digest, Observation, Order, Role, Rulebook, State, rule_changes};
-use regnal_storage::Log;
+use regnal_events::{Anchor, Digest, Observation, Order, Role, Rulebook, State, rule_changes};
+use regnal_storage::{Log, roots_at};
 
-use crate::{Competition, Directive, Origin, Surroundings};
+use crate::{
+    Competition, Directive, Origin, Surroundings,
+    recovery::{Standing, open_log},
+};
 
 pub(super) struct Opening<R: Competition> {
     pub log: Log,
@@ -16,7 +20,7 @@ pub(super) struct Opening<R: Competition> {
 }
 
 pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundings, role: Role) -> Result<Opening<R>> {
-    let (log, state) = Log::open::<R>(&surroundings.data)?;
+    let (log, state, restored) = open_log::<R>(&surroundings.data)?;
     if let Some(state) = state {
         check_against_log(config, &state)?;
         // The folder may have moved, with the first suite in it.
@@ -25,7 +29,8 @@ pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundi
         {
             R::prepare(&surroundings.data, &directive, &order)?;
         }
-        let observations = (state.role() != role).then_some(Observation::Configured(role)).into_iter().collect();
+        let observations =
+            restored.into_iter().chain((state.role() != role).then_some(Observation::Configured(role))).collect();
         let genesis = state.chain().subnet().map(|subnet| subnet.genesis);
         return Ok(Opening { log, origin: Origin::Logged(state.into()), observations, genesis });
     }
@@ -37,6 +42,25 @@ pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundi
         observations.push(Observation::ordered(Order::Rulebook(order), "the history begins"));
     }
     Ok(Opening { log, origin: Origin::New(rules), observations, genesis: None })
+}
+
+/// After a restore, the chain may know that the log has gone further.
+pub(super) async fn check_anchor(
+    log: &Log,
+    subtensor: &Subtensor,
+    Surroundings { data, notary, .. }: &Surroundings,
+) -> Result<()> {
+    if !matches!(Standing::read(data)?, Some(Standing::Unverified | Standing::Level)) {
+        return Ok(());
+    }
+    let commitment =
+        subtensor.own_commitment().await.context("a restored node must first look for its anchor on chain")?;
+    if let Some(anchor) = Anchor::parse(&commitment).filter(|anchor| anchor.origin == notary.identity().origin())
+        && roots_at(log.source(), &[anchor.size].into())?.get(&anchor.size) != Some(&anchor.root)
+    {
+        bail!("{}", Standing::refusal(data, &format!("it has anchored {} events on chain", anchor.size)));
+    }
+    Ok(())
 }
 
 /// Whether this configuration may carry on that history.

@@ -10,7 +10,7 @@ use regnal_events::{
 use serde::{Deserialize, Serialize};
 
 use super::Running;
-use crate::{Competition, packages::Usage};
+use crate::{Competition, packages::Usage, worker::Confinement};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -28,7 +28,7 @@ pub struct Status {
     pub lag: Option<Blocks>,
     pub kings: Vec<Reign>,
     pub queue: Vec<Waiting>,
-    /// Where the latest row is: `none`, `shadow`, `intended`, `live`, `committed`, `applied` or `lost`.
+    /// Where the latest row is: `none`, `shadow`, `withheld`, `intended`, `live`, `committed`, `applied` or `lost`.
     pub weights: String,
     pub applied_at: Option<Block>,
     pub blocks_until_inactive: Option<Blocks>,
@@ -36,6 +36,8 @@ pub struct Status {
     /// The share of weight that would have to move to make the hotkey's row on chain into ours.
     pub difference: Option<f64>,
     pub disk: Usage,
+    /// Of the latest child process, once there has been one.
+    pub confinement: Option<Confinement>,
     pub alarms: Vec<Alarm>,
     /// Why jobs last failed, by job.
     pub causes: BTreeMap<String, String>,
@@ -63,6 +65,7 @@ impl<R: Competition> Running<R> {
         let weights = [
             (sending.chosen.is_empty(), "none"),
             (role.shadow, "shadow"),
+            (state.is_silent(), "withheld"),
             (sending.intended.is_some(), "intended"),
             (sending.is_row_live(), "live"),
             (!sending.committed.is_empty(), "committed"),
@@ -95,6 +98,7 @@ impl<R: Competition> Running<R> {
                 .then(|| shares.iter().map(|share| (share.ours - share.on_chain).abs()).sum::<f64>() / 2.0),
             shares,
             disk: vitals.usage,
+            confinement: self.surroundings.sandbox.confinement(),
             alarms: self.alarms(),
             causes: view.causes.iter().map(|(key, cause)| (key.0.clone(), cause.clone())).collect(),
         }

@@ -3,67 +3,144 @@
 use std::{
     io::BufReader,
     os::unix::process::CommandExt,
-    path::Path,
+    path::{Path, PathBuf},
     process::{self, ChildStdin, Command, Stdio},
+    sync::Mutex,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
-use regnal_engine::{DeviceId, Progress};
-use regnal_storage::DataDir;
+use regnal_engine::{Fault, Progress};
+use regnal_events::gas::{Lane, Limits};
+use tempfile::TempDir;
 
-use super::protocol::{Answer, Order, Reply, receive, send};
+use super::{
+    Bounds, Confinement,
+    protocol::{Answer, Duty, Order, Reply, Setup, receive, send},
+};
 
 /// A child reports after every chunk, so this much silence means that it hangs.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// All else in the node's environment, where secrets may be, is kept from the child.
-const INHERITED: [&str; 5] = ["CUDA_", "NVIDIA_", "LD_LIBRARY_PATH", "TMPDIR", "RAYON_NUM_THREADS"];
+const INHERITED: [&str; 4] = ["CUDA_", "NVIDIA_", "LD_LIBRARY_PATH", "RAYON_NUM_THREADS"];
 
-pub struct Child {
+/// Starts children.
+pub struct Sandbox {
+    /// This program, which a child runs with `worker-process`.
+    program: PathBuf,
+    pub(super) bounds: Bounds,
+    /// What the latest child said.
+    confinement: Mutex<Option<Confinement>>,
+}
+
+pub(super) struct Child {
     process: process::Child,
     orders: ChildStdin,
     replies: Receiver<Reply>,
+    confinement: Confinement,
+    /// The system's own temporary folder holds other people's files.
+    _scratch: TempDir,
 }
 
-impl Child {
-    pub fn spawn(program: &Path, device: DeviceId, data: &DataDir) -> Result<Self> {
+impl Bounds {
+    /// Confined, with four fifths of this machine's memory.
+    pub fn usual() -> Self {
+        let memory = rustix::system::sysinfo();
+        Self { memory_bytes: memory.totalram * u64::from(memory.mem_unit) / 5 * 4, is_confined: true }
+    }
+}
+
+impl Sandbox {
+    pub fn new(program: PathBuf, bounds: Bounds) -> Self {
+        Self { program, bounds, confinement: Mutex::default() }
+    }
+
+    /// `None` until a child has run.
+    pub fn confinement(&self) -> Option<Confinement> {
+        *self.confinement.lock().expect("a panic ends the process")
+    }
+
+    /// A package's name and lane. Only its own bytes can make this a [`Fault`] that is not ours.
+    pub fn inspect(&self, path: &Path, label: &str, limits: &Limits) -> Result<Result<(String, Lane), Fault>> {
+        match self.ask(Duty::Inspect { path: path.into(), label: label.into(), limits: limits.clone() })? {
+            (_, Reply::Inspected(inspected)) => Ok(inspected),
+            _ => bail!("its process gave another answer"),
+        }
+    }
+
+    pub(super) fn ask(&self, duty: Duty) -> Result<(Confinement, Reply)> {
+        let mut child = self.spawn(duty)?;
+        Ok((child.confinement, child.reply(Instant::now() + PATIENCE)?))
+    }
+
+    pub(super) fn spawn(&self, duty: Duty) -> Result<Child> {
         let inherited = std::env::vars_os()
             .filter(|(name, _)| INHERITED.iter().any(|start| name.to_string_lossy().starts_with(start)));
-        let mut process = Command::new(program)
-            .args(["worker-process", "--device", &device.to_string(), "--"])
-            .arg(data.root())
+        let scratch = tempfile::Builder::new()
+            .prefix("regnal-")
+            .tempdir()
+            .context("cannot make a temporary folder; set TMPDIR")?;
+        let mut process = Command::new(&self.program)
+            .arg("worker-process")
             // A Ctrl-C that reached the child first would be logged as a failed run.
             .process_group(0)
             .env_clear()
             .envs(inherited)
+            .env("TMPDIR", scratch.path())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
-            .with_context(|| format!("cannot start {}", program.display()))?;
+            .with_context(|| format!("cannot start {}", self.program.display()))?;
         let (orders, output) = process.stdin.take().zip(process.stdout.take()).context("the child has no pipes")?;
         let (sender, replies) = bounded(16);
         let mut output = BufReader::new(output);
         thread::spawn(move || while receive(&mut output).is_ok_and(|reply| sender.send(reply).is_ok()) {});
-        Ok(Self { process, orders, replies })
-    }
 
+        let mut child = Child { process, orders, replies, confinement: Confinement::default(), _scratch: scratch };
+        // If it has already ended, the reply says how.
+        _ = send(&mut child.orders, &Setup { duty, bounds: self.bounds });
+        let Reply::Confined(confinement) = child.reply(Instant::now() + PATIENCE)? else {
+            bail!("its process did not confine itself")
+        };
+        let before = self.confinement.lock().expect("a panic ends the process").replace(confinement);
+        if before.is_none() && !confinement.is_whole() {
+            tracing::warn!("In the process that reads miners' files, {confinement}");
+        }
+        child.confinement = confinement;
+        Ok(child)
+    }
+}
+
+impl Child {
     pub fn run(&mut self, orders: &[Order], progress: impl Fn(Progress)) -> Result<Vec<Result<Answer, String>>> {
-        send(&mut self.orders, &orders).context("its process has ended")?;
-        let mut answers = Vec::new();
+        _ = send(&mut self.orders, &orders);
+        // The child keeps the rules' own limits. This one, which leaves time for decoding, is for a
+        // child that goes on reporting and never ends.
+        let seconds = orders.iter().map(|order| order.time_limit.as_secs().min(u32::MAX.into())).sum::<u64>();
+        let (deadline, mut answers) = (Instant::now() + 2 * Duration::from_secs(seconds) + 4 * PATIENCE, Vec::new());
         while answers.len() < orders.len() {
-            match self.replies.recv_timeout(PATIENCE) {
-                Ok(Reply::Progress(step)) => progress(step),
-                Ok(Reply::Done(answer)) => answers.push(answer),
-                Err(RecvTimeoutError::Timeout) => bail!("its process was silent for {} s", PATIENCE.as_secs()),
-                Err(RecvTimeoutError::Disconnected) => {
-                    _ = self.process.kill();
-                    bail!("its process ended with {}", self.process.wait()?);
-                }
+            match self.reply(deadline)? {
+                Reply::Progress(step) => progress(step),
+                Reply::Done(answer) => answers.push(answer),
+                _ => bail!("its process gave another answer"),
             }
         }
         Ok(answers)
+    }
+
+    fn reply(&mut self, deadline: Instant) -> Result<Reply> {
+        let now = Instant::now();
+        anyhow::ensure!(now < deadline, "its process ran past its deadline");
+        match self.replies.recv_deadline(deadline.min(now + PATIENCE)) {
+            Ok(reply) => Ok(reply),
+            Err(RecvTimeoutError::Timeout) => bail!("its process was silent for {} s", now.elapsed().as_secs()),
+            Err(RecvTimeoutError::Disconnected) => {
+                _ = self.process.kill();
+                bail!("its process ended with {}", self.process.wait()?);
+            }
+        }
     }
 }
 

@@ -10,11 +10,37 @@ use anyhow::{Result, ensure};
 use regnal_engine::{Fault, Progress};
 use regnal_events::{
     Digest, Profile, codec,
-    gas::{Output, RunKind},
+    gas::{Lane, Limits, Output, RunKind},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use super::{Bounds, Confinement, probe::Targets};
+
 const MAX_MESSAGE_BYTES: u64 = 1 << 30;
+
+/// The first message to a child.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Setup {
+    pub duty: Duty,
+    pub bounds: Bounds,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Duty {
+    /// Take orders for one window's samples, until the input closes.
+    Run {
+        device: String,
+        data: PathBuf,
+        manifest: Digest,
+        suite: PathBuf,
+    },
+    Inspect {
+        path: PathBuf,
+        label: String,
+        limits: Limits,
+    },
+    Probe(Targets),
+}
 
 /// One run. Files are named by hash, and the child checks them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +62,11 @@ pub struct Answer {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Reply {
+    /// Always the first.
+    Confined(Confinement),
+    Inspected(Result<(String, Lane), Fault>),
+    /// What the child could do that it should not.
+    Probed(Vec<String>),
     Progress(Progress),
     /// For one order, in turn. An error means that the run could not begin, by our fault.
     Done(Result<Answer, String>),

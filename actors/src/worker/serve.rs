@@ -1,21 +1,50 @@
-//! The child's side: takes orders on its input until that closes. It never opens the log.
+//! The child's side: confines itself, then does its one duty. It never opens the log.
 
 use std::io::{stdin, stdout};
 
 use anyhow::{Context, Result, ensure};
 use regnal_engine::{DeviceId, Engine, Manifest, Package, Task, package};
 use regnal_events::{Digest, codec, gas::Limits};
-use regnal_storage::DataDir;
+use regnal_storage::{DataDir, durable};
 
-use super::protocol::{Answer, Order, Reply, receive, send};
+use super::{
+    confinement::Cell,
+    protocol::{Answer, Duty, Order, Reply, Setup, receive, send},
+};
 
-pub fn serve(device: DeviceId, data: &DataDir) -> Result<()> {
-    // A validator does without these, and its children inherit that. Kernels are faster with them.
-    _ = rustix::thread::disable_transparent_huge_pages(false);
+pub fn serve() -> Result<()> {
+    let Setup { duty, bounds } = receive(stdin().lock())?;
+    let enter = |cell: Cell| reply(&Reply::Confined(cell.enter(bounds)));
+    match duty {
+        Duty::Run { device, data, manifest, suite } => {
+            let (device, data) = (device.parse().map_err(anyhow::Error::msg)?, DataDir::new(data));
+            let manifest = read_manifest(&data, &manifest)?.beside(&suite);
+            durable::create_dir(&data.cache())?;
+            // One file at a time, since a dataset's folder may hold the wallet too, or links to elsewhere.
+            let readable = manifest.files().chain([data.packages().dir().into()]).collect();
+            // A validator does without these, and its children inherit that. Kernels are faster with them.
+            _ = rustix::thread::disable_transparent_huge_pages(false);
+            enter(Cell { readable, writable: vec![data.cache()], has_gpu: device != DeviceId::Cpu });
+            return run(device, &data, &manifest);
+        }
+        Duty::Inspect { path, label, limits } => {
+            enter(Cell { readable: vec![path.clone()], ..Cell::default() });
+            reply(&Reply::Inspected(
+                Package::inspect(&path, &label, &limits).map(|package| (package.name, package.lane)),
+            ));
+        }
+        Duty::Probe(targets) => {
+            let parent = std::os::unix::process::parent_id();
+            enter(Cell::default());
+            reply(&Reply::Probed(targets.attempt(parent)));
+        }
+    }
+    Ok(())
+}
+
+fn run(device: DeviceId, data: &DataDir, manifest: &Manifest) -> Result<()> {
     let engine = Engine::open(device, &data.cache())?.keeping_samples();
     while let Ok(orders) = receive::<Vec<Order>>(stdin().lock()) {
-        let first = orders.first().context("a pass has no runs")?;
-        let manifest = read_manifest(data, &first.manifest)?.beside(&first.suite);
         let packages: Vec<_> = orders.iter().map(|order| open(data, order)).collect();
         let tasks = orders.iter().zip(&packages).filter_map(|(order, package)| {
             let &Order { kind, file_hash, time_limit, tolerated, .. } = order;
@@ -27,9 +56,8 @@ pub fn serve(device: DeviceId, data: &DataDir) -> Result<()> {
                 tolerated,
             })
         });
-        let mut outputs = engine
-            .run(&manifest, &tasks.collect::<Vec<_>>(), &|progress| reply(&Reply::Progress(progress)))
-            .into_iter();
+        let mut outputs =
+            engine.run(manifest, &tasks.collect::<Vec<_>>(), &|progress| reply(&Reply::Progress(progress))).into_iter();
         for package in packages {
             let answer = package.and_then(|package| {
                 Ok(Answer { profile: engine.profile(&package), outputs: outputs.next().context("no outputs")? })
@@ -45,7 +73,7 @@ fn open(data: &DataDir, order: &Order) -> Result<Package> {
     let path = data.packages().path(&order.file_hash);
     ensure!(
         package::file_hash(&path)? == order.file_hash,
-        "{} is damaged; replace it with the miner's package",
+        "{} is damaged; delete it, and a validator fetches it again",
         path.display()
     );
     Ok(Package::open(&path, "a model", &Limits::NONE)?)

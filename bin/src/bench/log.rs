@@ -87,7 +87,7 @@ impl BenchLog {
         drop(log);
 
         let store = timed(&mut open, || Store::open(&dir))?;
-        let (log, state) = timed(&mut resume, || Log::resume(store, &dir))?;
+        let (log, state) = timed(&mut resume, || Log::resume(store))?;
         ensure!(fingerprint(state) == live, "the start gave another state");
 
         let [mut replay, mut select, mut verify] = [[0.0; ROUNDS]; 3];

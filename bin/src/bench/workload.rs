@@ -68,7 +68,7 @@ impl Workload {
                 return Observation::Signed { chosen_at, transaction };
             }
             Job::Publish(seals) => {
-                return Observation::Published(Publication { seals, has_samples: true, packages: Vec::new() });
+                return Observation::Published(Publication { seals, has_samples: true, ..Publication::default() });
             }
             Job::Anchor => unreachable!("this history has no validator's hotkey"),
             Job::Send(transaction) => return Observation::Sent(transaction.hash()),

@@ -1,15 +1,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use regnal_events::{
-    Digest, Rulebook,
-    evidence::{Content, Inventory},
-    with_rulebook,
-};
+use regnal_events::{evidence::Inventory, with_rulebook};
 use regnal_storage::{
-    Error, History,
-    export::{Folder, Writer},
-    replay::{inventory, rulebook_of},
+    History,
+    export::{self, Folder},
+    replay::rulebook_of,
 };
 use serde_json::json;
 
@@ -51,18 +47,13 @@ impl Export {
             self.out.canonicalize().ok() != history.export.dir().canonicalize().ok(),
             "{out} is the export itself; choose another folder"
         );
-        let mut writer = Writer::open(&self.out, &history.attested().identity)?;
-        writer.check_source(&history.export)?;
-        // The checkpoint goes last, so that it never names a file that is not there.
-        let sealed = with_rulebook!(rulebook_of(&history.export)?.as_str(), R => {
-            let inventory = inventory::<R>(&history.export)?;
-            copy_released::<R>(&history, &inventory, &self.out)?;
+        let mut sealed = 0;
+        with_rulebook!(rulebook_of(&history.export)?.as_str(), R => export::copy::<R, anyhow::Error>(&history, &self.out, |inventory| {
             #[cfg(feature = "node")]
-            self.copy_sealed_samples::<R>(&history, &inventory)?;
-            if self.evidence { copy_sealed(&history, &inventory, &self.out)? } else { 0 }
-        });
-        Folder::Evidence.of(&self.out).sync().and_then(|()| Folder::Sealed.of(&self.out).sync())?;
-        writer.copy(&history.export)?;
+            self.copy_sealed_samples::<R>(&history, inventory)?;
+            sealed = if self.evidence { copy_sealed(&history, inventory, &self.out)? } else { 0 };
+            Ok(())
+        })?);
 
         let checkpoint = history.attested().checkpoint;
         output.record(&json!({"events": checkpoint.size, "root": checkpoint.root, "evidence": sealed}))?;
@@ -97,22 +88,6 @@ impl Export {
             u64::MAX,
         )
     }
-}
-
-fn copy_released<R: Rulebook>(history: &History, inventory: &Inventory, out: &Path) -> Result<()> {
-    let copy = |folder: Folder, digest: &Digest| match history.copy_published(folder, digest, &folder.of(out))? {
-        true => Ok(()),
-        false => Err(Error::Damaged(format!("{}/{digest} is missing", folder.name()))),
-    };
-    for sealed in &inventory.evidence {
-        let Some(&has_samples) = inventory.released.get(&sealed.seal) else { continue };
-        copy(Folder::Evidence, &sealed.digest)?;
-        if has_samples && sealed.content == Content::Samples {
-            let list = Folder::Evidence.of(out).get(&sealed.digest)?.unwrap_or_default();
-            R::samples(&list).iter().try_for_each(|sample| copy(Folder::Samples, sample))?;
-        }
-    }
-    Ok(inventory.packages.iter().try_for_each(|package| copy(Folder::Packages, package))?)
 }
 
 fn copy_sealed(history: &History, inventory: &Inventory, out: &Path) -> Result<usize> {

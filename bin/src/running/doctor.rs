@@ -1,6 +1,11 @@
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use regnal_actors::validator::sandbox;
+use regnal_config::Worker;
 use regnal_engine::{DeviceChoice, DeviceId, Engine, Survey};
 use regnal_events::{Reference, Rulebook, gas::Gas, with_rulebook};
 use regnal_storage::durable::{self, Access};
@@ -33,8 +38,10 @@ impl Doctor {
     pub fn run(self, output: Output) -> Result<Verdict> {
         let path = self.config.or_else(|| Some(PathBuf::from(DEFAULT_CONFIG)).filter(|path| path.exists()));
         let (mut checks, mut device, mut reference) = (Checks::new(), self.engine.device, self.rules.gas()?.reference);
+        let mut worker = Worker::default();
         if let Some(config) = path.map(|config| ConfigArg { config }.read()).transpose()? {
             checks = with_rulebook!(config.rules.rulebook, R => checks::of_node::<R>(&config));
+            worker = config.worker.clone();
             match config.rules.rulebook {
                 Gas::NAME => reference = config.rules::<Gas>()?.reference,
                 _ => device = DeviceChoice::Only(DeviceId::Cpu),
@@ -43,6 +50,7 @@ impl Doctor {
                 device = checks::device(&config)?;
             }
         }
+        checks.push(("sandbox".into(), of_sandbox(&worker)));
         checks.extend(of_devices(device, &self.engine.cache()?, &reference)?);
 
         for (check, outcome) in &checks {
@@ -52,6 +60,14 @@ impl Doctor {
         }
         Ok(Verdict::of(checks.iter().all(|(_, outcome)| outcome.is_ok())))
     }
+}
+
+fn of_sandbox(worker: &Worker) -> Result<String> {
+    let (confinement, escapes) = sandbox(worker, env::current_exe()?).probe()?;
+    let remedy =
+        if worker.confine { "use Linux 5.13 or later, with Landlock on" } else { "set `worker.confine = true`" };
+    ensure!(escapes.is_empty(), "{confinement}, and a worker can {}; {remedy}", escapes.join(", "));
+    Ok(confinement.to_string())
 }
 
 fn of_devices(choice: DeviceChoice, cache: &Path, reference: &Reference) -> Result<Checks> {

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod eval;
+mod faults;
 mod pack;
 mod predict;
 pub mod progress;
@@ -10,8 +11,7 @@ pub mod simulate;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use regnal_engine::{DeviceChoice, DeviceId, Engine, Fault};
-use regnal_storage::DataDir;
+use regnal_engine::{DeviceChoice, Engine, Fault};
 use serde_json::json;
 
 use crate::output::{Output, Verdict, printable};
@@ -19,32 +19,28 @@ use crate::output::{Output, Verdict, printable};
 #[derive(clap::Subcommand)]
 pub enum Command {
     Simulate(simulate::Simulate),
+    SimulateFaults(faults::Faults),
     Eval(eval::Eval),
     Predict(predict::Predict),
     Pack(pack::Pack),
     Fetch(crate::auditing::fetch::Fetch),
     Doctor(doctor::Doctor),
-    /// The child that a node starts for each device
+    /// The child that a node starts to read packages and run models
     #[command(hide = true)]
-    WorkerProcess {
-        #[arg(long)]
-        device: DeviceId,
-        data: PathBuf,
-    },
+    WorkerProcess,
 }
 
 impl Command {
     pub fn run(self, output: Output) -> Result<Verdict> {
         match self {
             Self::Simulate(simulate) => simulate.run(output),
+            Self::SimulateFaults(faults) => faults.run(output),
             Self::Eval(eval) => eval.run(output),
             Self::Predict(predict) => predict.run(output),
             Self::Pack(pack) => pack.run(output),
             Self::Fetch(fetch) => fetch.run(output),
             Self::Doctor(doctor) => doctor.run(output),
-            Self::WorkerProcess { device, data } => {
-                regnal_actors::worker::serve(device, &DataDir::new(data)).map(|()| Verdict::Done)
-            }
+            Self::WorkerProcess => regnal_actors::worker::serve().map(|()| Verdict::Done),
         }
     }
 }

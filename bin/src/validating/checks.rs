@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use regnal_actors::{
     Competition, Secret,
     packages::{Hosts, ModelHost},
+    recovery,
     validator::{check_against_log, control, shelf, subtensor},
 };
 use regnal_chain::Standing;
@@ -83,6 +84,9 @@ pub fn of_node<R: Competition>(config: &NodeConfig) -> Checks {
 
 fn logged_state<R: Competition>(data: &DataDir) -> Result<Option<State<R>>> {
     Secret::read(data)?;
+    if let Some(recovery::Standing::Behind(reason)) = recovery::Standing::read(data)? {
+        bail!(recovery::Standing::refusal(data, &reason));
+    }
     if !data.holds_log() {
         return Ok(None);
     }

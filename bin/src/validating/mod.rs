@@ -1,5 +1,6 @@
 //! The commands that deal with a real chain.
 
+mod backup;
 pub mod checks;
 mod init;
 mod network;
@@ -24,6 +25,8 @@ pub enum Command {
     Run(run::Run),
     Status(status::Status),
     Order(order::Order),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
     Submit(submit::Submit),
 }
 
@@ -34,6 +37,8 @@ impl Command {
             Self::Run(run) => run.run(),
             Self::Status(status) => status.run(output),
             Self::Order(order) => order.run(output),
+            Self::Backup(backup) => backup.run(output),
+            Self::Restore(restore) => restore.run(output),
             Self::Submit(submit) => submit.run(output),
         }
     }

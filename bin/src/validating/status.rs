@@ -61,6 +61,7 @@ fn summary(status: &validator::Status) -> Vec<(&'static str, String)> {
         Some(match status.weights.as_str() {
             "none" => "none are chosen".into(),
             "shadow" => "chosen, and not sent".into(),
+            "withheld" => "none are sent until 64 blocks after the restore".into(),
             "live" => "the latest row is signed, and not yet in a final block".into(),
             stage => format!("the latest row is {stage}"),
         }),
@@ -96,6 +97,7 @@ fn summary(status: &validator::Status) -> Vec<(&'static str, String)> {
     lines.extend(status.kings.is_empty().then(|| ("King", "none".into())));
     lines.push(("Queue", format!("{} waiting", status.queue.len())));
     lines.push(("Disk", format!("packages take {packages} of {budget}; {free} is free")));
+    lines.extend(status.confinement.map(|confinement| ("Sandbox", confinement.to_string())));
     lines.extend(status.causes.iter().map(|(job, cause)| ("Failing", format!("{job}: {cause}"))));
     lines.extend(status.alarms.iter().map(|alarm| ("ALARM", alarm.text.clone())));
     lines.extend(status.alarms.is_empty().then(|| ("Alarms", "none".into())));

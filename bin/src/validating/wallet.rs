@@ -35,19 +35,26 @@ impl WalletArgs {
     }
 }
 
+/// From the file, or else the variable, or else the terminal, where each prompt must get the same answer.
+pub fn password(file: Option<&Path>, variable: &str, prompts: &[&str]) -> Result<Password> {
+    if let Some(path) = file {
+        let text = Password::new(fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?);
+        return Ok(Password::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into()));
+    }
+    if let Ok(password) = env::var(variable) {
+        return Ok(password.into());
+    }
+    ensure!(io::stdin().is_terminal(), "a password is needed; give it in {variable} or a password file");
+    let mut answers = prompts
+        .iter()
+        .map(|prompt| rpassword::prompt_password(prompt).map(Password::new))
+        .collect::<Result<Vec<_>, _>>()?;
+    answers.dedup();
+    answers.pop().filter(|_| answers.is_empty()).context("the passwords differ")
+}
+
 pub fn unlock(Wallet { hotkey, password_file }: &Wallet) -> Result<Keyfile> {
-    let password = || {
-        if let Some(path) = password_file {
-            let text =
-                Password::new(fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?);
-            return Ok(Password::new(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into()));
-        }
-        if let Ok(password) = env::var("REGNAL_PASSWORD") {
-            return Ok(password.into());
-        }
-        ensure!(io::stdin().is_terminal(), "it is encrypted; give its password in REGNAL_PASSWORD or a password file");
-        Ok(rpassword::prompt_password("The hotkey's password: ")?.into())
-    };
+    let password = || password(password_file.as_deref(), "REGNAL_PASSWORD", &["The hotkey's password: "]);
     let read = || Keyfile::parse(&zeroize::Zeroizing::new(fs::read(hotkey)?), password);
     read().with_context(|| format!("cannot use the hotkey {}", hotkey.display()))
 }

@@ -6,6 +6,7 @@ use regnal_actors::{
     Competition, Directive, Node, Origin, Pacing, Secret, Settings, Sharing, Surroundings, Timings,
     chain::{Embedded, dev_hotkey},
     packages::{Budget, FolderHost, Shelf},
+    worker::{Bounds, Sandbox},
 };
 use regnal_engine::{DeviceId, package::pack};
 use regnal_events::{Block, Observation, Order, Rulebook, gas::Gas};
@@ -30,19 +31,15 @@ fn two_workers_racing_the_chain_and_a_new_version_reach_the_right_king() {
         data,
         notary: secret.notary("gas"),
         sharing: Sharing { sample_bytes: 0, packages: false },
+        sandbox: Sandbox::new(env!("CARGO_BIN_EXE_regnal").into(), Bounds::usual()),
         secret,
         host: Box::new(FolderHost(desk.path(""))),
         names: Default::default(),
         timings: Timings::default(),
         notify: Arc::new(drop),
     });
-    let settings = Settings {
-        surroundings,
-        pacing: Pacing::Free,
-        devices: vec![DeviceId::Cpu; 2],
-        program: env!("CARGO_BIN_EXE_regnal").into(),
-        first_block: Some(Block(0)),
-    };
+    let settings =
+        Settings { surroundings, pacing: Pacing::Free, devices: vec![DeviceId::Cpu; 2], first_block: Some(Block(0)) };
 
     let state = actix::System::new().block_on(async {
         let chain = Embedded::open(desk.path("weights")).unwrap();

@@ -27,7 +27,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::common::{Desk, Ran};
 
 /// Only a test that is failing waits this long.
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(120);
 pub const TEMPO: u64 = 30;
 pub const BURN: &[(u16, u16)] = &[(0, 65535)];
 

@@ -11,6 +11,7 @@ use safetensors::{
 use crate::{Fault, Result, require};
 
 const MAX_HEADER_BYTES: u64 = 16 << 20;
+const MAX_TENSORS: usize = 100_000;
 /// A tensor is read whole, and this many take 1 GiB.
 const MAX_VALUES: usize = 1 << 28;
 
@@ -40,6 +41,7 @@ impl Weights {
         let mut header = vec![0; length as usize];
         read_at(&file, &mut header, range.start + 8)?;
         let metadata: Metadata = serde_json::from_slice(&header).map_err(|error| not_safetensors(&error))?;
+        require!(metadata.offset_keys().len() <= MAX_TENSORS, "the weights have more than {MAX_TENSORS} tensors");
         let (stored, described) = (room - length, metadata.data_len() as u64);
         require!(
             stored == described,

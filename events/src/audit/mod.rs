@@ -142,6 +142,7 @@ impl<R: Rulebook> Auditor<R> {
             {
                 self.in_role_since = None;
             }
+            Observation::Restored { discontinuity: Some(_) } => self.in_role_since = None,
             Observation::Signed { .. } => {
                 self.signed.push_back(on_chain(chosen));
                 self.signed.drain(..self.signed.len().saturating_sub(ROWS_IN_FLIGHT));

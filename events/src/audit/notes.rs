@@ -52,6 +52,12 @@ impl Notes {
                 let text = format!("The node is now {mode}, as {}, {anchors} anchors", hotkey.unwrap_or_default());
                 self.add(index, state, Remark { kind: "role", text, favours: None });
             }
+            Event::Observed(Observation::Restored { .. }) => {
+                self.add(index, state, Remark { kind: "restore", text: told(), favours: None })
+            }
+            Event::Observed(Observation::Published(publication)) if !publication.lost.is_empty() => {
+                self.add_for_kings("lost evidence", index, state, told());
+            }
             Event::Observed(Observation::Resumed { head }) if state.chain().head().is_some() => {
                 let outage = head.since(state.chain().caught_up_at());
                 if outage > UNUSUAL_OUTAGE {
@@ -98,11 +104,15 @@ impl Notes {
 
     /// While others wait, the kings go on being paid.
     fn add_wait<R: Rulebook>(&mut self, event: u64, state: &State<R>, text: String) {
+        self.add_for_kings("wait", event, state, text);
+    }
+
+    fn add_for_kings<R: Rulebook>(&mut self, kind: &'static str, event: u64, state: &State<R>, text: String) {
         let kings = state.rulebook().reigns().into_iter().filter(|reign| reign.to_block.is_none());
         self.all.push(Note {
             event,
             block: state.chain().block(),
-            kind: "wait",
+            kind,
             text,
             gained: kings.map(|reign| reign.hotkey).collect(),
         });

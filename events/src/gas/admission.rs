@@ -8,7 +8,7 @@ use crate::{Digest, chain::Chain};
 
 impl Gas {
     /// A hotkey's submissions go one at a time, since only the first to pass the exam counts.
-    pub fn awaits_fetch(&self, submission: &Submission) -> bool {
+    pub(super) fn awaits_fetch(&self, submission: &Submission) -> bool {
         self.entries.get(submission).is_some_and(|entry| entry.stage == Stage::Committed)
             && self.entries.of_hotkey(submission.hotkey).next() == Some(*submission)
     }

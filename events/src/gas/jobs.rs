@@ -67,6 +67,22 @@ impl Gas {
         Some(Fetch { submission: *submission, commitment, limits: self.rules.limits.clone() })
     }
 
+    /// The packages of kings and of entries under way, each with the download that brought it.
+    pub fn held_packages(&self) -> impl Iterator<Item = (Digest, Fetch)> {
+        let kings = self.thrones.values().filter_map(|throne| throne.king.as_ref());
+        let kings = kings.filter_map(|king| Some((king.submission, king.package.file_hash, king.commitment.clone()?)));
+        let entries = self.entries.iter().filter_map(|(submission, entry)| {
+            Some((*submission, entry.package.as_ref()?.file_hash, entry.commitment.clone()))
+        });
+        kings.chain(entries).map(|(submission, file_hash, commitment)| {
+            (file_hash, Fetch { submission, commitment, limits: self.rules.limits.clone() })
+        })
+    }
+
+    pub fn wants_package(&self, submission: &Submission) -> bool {
+        self.awaits_fetch(submission) || self.held_packages().any(|(_, job)| job.submission == *submission)
+    }
+
     fn run_job(&self, id: RunId, file_hash: Digest, since: Block) -> Option<Owed<Self>> {
         let throne = self.thrones.get(&id.lane)?;
         let (window, exam) = (self.window(id.lane)?.clone(), &self.rules.exam);

@@ -228,8 +228,9 @@ impl Rulebook for Gas {
             | Verdict::RunFailed { submission, .. }
             | Verdict::FellShort { submission, .. } => _ = self.entries.close(submission),
             &Verdict::Crowned { submission, lane, score, .. } => {
-                if let Some(package) = self.entries.close(&submission) {
-                    self.thrones.entry(lane).or_default().crown(chain, submission, package, score);
+                let commitment = self.entries.get(&submission).map(|entry| entry.commitment.clone());
+                if let Some((commitment, package)) = commitment.zip(self.entries.close(&submission)) {
+                    self.thrones.entry(lane).or_default().crown(chain, submission, commitment, package, score);
                 }
             }
             &Verdict::Rescored { submission, lane, score } => {

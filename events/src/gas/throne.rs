@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Lane, Measurement, Rules, RunId, RunKind, ScoreRules, Scoring, Submission, Window,
+    Commitment, Lane, Measurement, Rules, RunId, RunKind, ScoreRules, Scoring, Submission, Window,
     entry::{Package, RunResult},
     metrics::Score,
     payout::distinct,
@@ -47,6 +47,8 @@ pub(super) struct Announcement {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct King {
     pub submission: Submission,
+    /// An adopted king has none.
+    pub commitment: Option<Commitment>,
     pub package: Package,
     pub score: f64,
     pub version: u32,
@@ -91,8 +93,18 @@ impl Throne {
         self.formula.as_ref().map_or(0.0, score)
     }
 
-    pub fn crown(&mut self, chain: &Chain, submission: Submission, package: Package, score: f64) {
-        self.enthrone(chain, King { submission, package, score, version: self.version() });
+    pub fn crown(
+        &mut self,
+        chain: &Chain,
+        submission: Submission,
+        commitment: Commitment,
+        package: Package,
+        score: f64,
+    ) {
+        self.enthrone(
+            chain,
+            King { submission, commitment: Some(commitment), package, score, version: self.version() },
+        );
     }
 
     fn enthrone(&mut self, chain: &Chain, king: King) {
@@ -113,7 +125,13 @@ impl Throne {
             let to_block = (rank > 0).then_some(Block(0));
             self.reigns.push(Reign { adopted: true, to_block, ..reign(lane, *hotkey, package) });
         }
-        self.king = king.map(|(submission, package)| King { submission, package, score: 0.0, version: UNSCORED });
+        self.king = king.map(|(submission, package)| King {
+            submission,
+            commitment: None,
+            package,
+            score: 0.0,
+            version: UNSCORED,
+        });
     }
 
     /// Strikes out the king's score. If that score took the crown from a rival, the rival has it

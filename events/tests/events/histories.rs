@@ -114,6 +114,11 @@ pub fn history(seed: u64) -> Subnet {
                     subnet.swap(&miner, &new);
                 }
             }
+            38 if rng.u8(..4) == 0 => {
+                subnet.observe(Observation::Restored { discontinuity: None });
+                subnet.outage(64);
+                subnet.wait(64);
+            }
             38..40 => _ = subnet.try_order(Order::Resume),
             _ => {
                 if let Some(owed) = rng.choice(subnet.state.owed()) {

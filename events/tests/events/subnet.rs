@@ -184,7 +184,7 @@ impl Subnet {
     pub fn publish(&mut self) {
         let seals: Vec<_> = self.state.unpublished().iter().cloned().collect();
         if !seals.is_empty() {
-            self.observe(Observation::Published(Publication { seals, has_samples: true, packages: Vec::new() }));
+            self.observe(Observation::Published(Publication { seals, has_samples: true, ..Publication::default() }));
         }
     }
 

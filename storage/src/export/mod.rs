@@ -4,12 +4,15 @@
 //! events `1024 N` onwards as a [`Batch`], and never changes. The last, unfilled one is
 //! `events/N.p<count>`, so every byte of an export is covered by its checkpoint.
 
+mod copy;
+
 use std::{
     fs, io,
     ops::ControlFlow,
     path::{Path, PathBuf},
 };
 
+pub use self::copy::copy;
 use crate::{
     At, Attested, Batch, Checkpoint, Error, Files, Frontier, Identity, Notary, Result, Source,
     durable::{self, Access},
@@ -68,7 +71,11 @@ impl Export {
     }
 
     pub fn attested_in(dir: &Path) -> Result<Attested> {
-        Attested::open(Identity::parse(&read_part(&dir.join("identity"))?)?, &read_part(&dir.join("checkpoint"))?)
+        Attested::open(Self::identity_in(dir)?, &read_part(&dir.join("checkpoint"))?)
+    }
+
+    pub(crate) fn identity_in(dir: &Path) -> Result<Identity> {
+        Identity::parse(&read_part(&dir.join("identity"))?)
     }
 
     pub(crate) fn with(dir: &Path, attested: Attested) -> Result<Self> {
@@ -118,12 +125,21 @@ impl Writer {
             Self { dir: dir.into(), published: Frontier::default().checkpoint(), size: 0, tail: Batch::default() };
         durable::create_dir(dir)?;
         let path = dir.join("identity");
-        let before = path.exists().then(|| Identity::parse(&read_part(&path)?)).transpose()?;
+        let before = path.exists().then(|| Export::identity_in(dir)).transpose()?;
         match &before {
             Some(before) if before.key() != identity.key() => {
                 return Err(writer.occupied("the export of another history"));
             }
-            None if durable::is_occupied(dir, &[])? => return Err(writer.occupied("other files")),
+            None if dir.join("checkpoint").exists() => {
+                return Err(Error::Damaged(format!("{} is missing", path.display())));
+            }
+            None if durable::is_occupied(
+                dir,
+                &[Folder::Evidence, Folder::Samples, Folder::Packages].map(Folder::name),
+            )? =>
+            {
+                return Err(writer.occupied("other files"));
+            }
             _ => {}
         }
         if dir.join("checkpoint").exists() {
