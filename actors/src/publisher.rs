@@ -16,7 +16,7 @@ use regnal_storage::{
 };
 use tracing::{info_span, warn};
 
-use crate::{Competition, Surroundings, crown::Finished, panics::reading_datasets, recovery::lost_evidence};
+use crate::{Competition, Surroundings, crown::Finished, panics::reading_datasets};
 
 /// What goes into the export besides evidence.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +66,7 @@ fn publish<R: Competition>(
                 .filter(|sealed| seals.contains(&sealed.seal)),
         );
     })?;
-    let (written_off, mut lost) = (lost_evidence(data), Vec::new());
+    let (written_off, mut lost) = (data.lost_evidence(), Vec::new());
     for sealed in files {
         if written_off.contains(&sealed.digest) && !data.evidence().holds(&sealed.digest) {
             lost.push(sealed.digest);

@@ -18,6 +18,8 @@ use crate::{
 };
 
 const DEADLINE: Duration = Duration::from_secs(60);
+/// An hour. An archive node may be a little behind the validator's.
+const ARCHIVE_LAG: Blocks = Blocks(300);
 
 #[derive(Clone, Debug)]
 pub struct Archive {
@@ -64,7 +66,7 @@ impl Audit {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let blocks_read = runtime.block_on(async {
             let read = self.compare_blocks(archive, subnet, known.unwrap_or_default(), &blocks, progress).await?;
-            self.check_latest_anchor(archive, subnet, &state).await.map(|()| read)
+            self.check_the_present(archive, subnet, &state).await.map(|()| read)
         });
         let blocks_read = blocks_read.context("the archive node cannot be read")?;
         let from = earlier.filter(|(_, to)| from_block <= *to).map_or(from_block, |(from, _)| from.min(from_block));
@@ -115,15 +117,22 @@ impl Audit {
         Ok(read)
     }
 
-    /// The log cannot hide an anchor that came after its own last block.
-    async fn check_latest_anchor<R: Rulebook>(
+    /// The log cannot hide an anchor that came after its own last block, or invent the chain's head.
+    async fn check_the_present<R: Rulebook>(
         &mut self,
         archive: &Archive,
         subnet: Subnet,
         state: &State<R>,
     ) -> Result<()> {
         let (role, origin) = (state.role(), self.history.attested().identity.origin().to_owned());
-        let fields = connect(archive, subnet, role.validator).own_commitment().await?;
+        let chain = connect(archive, subnet, role.validator);
+        let (claimed, finalized) = (state.chain().caught_up_at(), chain.finalized(Block(0)).await?);
+        if !state.chain().is_caught_up() && claimed > finalized + ARCHIVE_LAG {
+            self.find(format!(
+                "the log says that the chain is at block {claimed}, and it has finalized only {finalized}"
+            ));
+        }
+        let fields = chain.own_commitment().await?;
         let Some(anchor) =
             Anchor::parse(&fields).filter(|anchor| anchor.origin == origin || (role.anchors && !role.shadow))
         else {

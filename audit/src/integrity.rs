@@ -29,7 +29,8 @@ pub(crate) fn standings(source: &dyn Source, checkpoints: &[Checkpoint]) -> Resu
 
 impl Audit {
     pub(crate) fn open(request: &Request) -> Result<Self> {
-        let history = History::open(&request.log, &request.cache)?;
+        let open = if request.is_incremental { History::open } else { History::open_afresh };
+        let history = open(&request.log, &request.cache)?;
         let Attested { identity, checkpoint: signed, .. } = history.attested();
         // First, so that damage is never mistaken for a wrong decision or a newer format.
         let Checkpoint { size, root } =
@@ -115,6 +116,11 @@ impl Audit {
             Standing::Extended => self.report.counts.checkpoints += 1,
             Standing::Contradicted => self.find(format!(
                 "the validator has signed two histories: this one and {other} differ within their first {shared} events"
+            )),
+            // A URL was read after the other was signed. A folder may be an early copy.
+            Standing::Ahead if !self.history.is_remote() => self.report.not_checked.push(format!(
+                "{other}, which was signed at {} events and so is ahead of this copy",
+                theirs.checkpoint.size
             )),
             Standing::Ahead => self.find(format!(
                 "{other} was signed at {} events, and this log has only {shared}",

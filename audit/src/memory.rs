@@ -11,10 +11,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use regnal_events::{Block, Digest, evidence::Seal};
+use regnal_events::{Block, Digest, evidence::Seal, with_rulebook};
 use regnal_storage::{
     Attested, History, Identity,
     durable::{self, Access},
+    replay::{rulebook_of, walk},
 };
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +35,8 @@ pub(crate) struct Memory {
 /// What has been checked, and found to be in order.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Progress {
-    pub seals: BTreeSet<Seal>,
+    /// By place, since each has its own files.
+    pub seals: BTreeMap<String, BTreeSet<Seal>>,
     /// The span of blocks that agreed with an archive node.
     pub blocks: Option<(Block, Block)>,
 }
@@ -70,6 +72,8 @@ impl Memory {
         let (place, identity) =
             (place.to_string_lossy().trim_end_matches('/').to_owned(), &history.attested().identity);
         let validator = identity.voucher().and_then(|voucher| Some(format!("{} {}", voucher.hotkey, voucher.netuid?)));
+        // A shadow runs beside the validator, with the same hotkey and a history of its own.
+        let validator = validator.filter(|_| !is_shadow(history).unwrap_or(false));
         let names = [Some(identity.key().to_owned()), validator, history.is_remote().then(|| place.clone())];
         let file = |name| Some(request.state.as_ref()?.join(format!("{:.32}.json", Digest::of(name))));
         let files = names.into_iter().flatten().filter_map(file).collect();
@@ -109,6 +113,11 @@ impl Memory {
         }
         Ok(())
     }
+}
+
+fn is_shadow(history: &History) -> Result<bool> {
+    let source = history.source();
+    Ok(with_rulebook!(rulebook_of(source)?.as_str(), R => walk::<R>(source, |_, _, _| {})?.role().shadow))
 }
 
 fn read(path: &Path) -> Result<File> {

@@ -3,6 +3,7 @@
 use regnal_events::{
     Block, Digest, Hotkey,
     audit::{Finding, MAX_FINDINGS, Note},
+    chain::Subnet,
 };
 use serde::Serialize;
 
@@ -22,6 +23,10 @@ pub struct Report {
     pub origin: Option<String>,
     /// Who vouches for the key that signed the checkpoint.
     pub hotkey: Option<Hotkey>,
+    /// `None` for a simulation.
+    pub subnet: Option<Subnet>,
+    /// Whether the node ends as a shadow, which sets no weights.
+    pub shadow: bool,
     pub last_block: Option<Block>,
     /// The depths that were reached.
     pub checked: Vec<Depth>,
@@ -95,7 +100,10 @@ impl Report {
             (!self.checked.contains(&Depth::Decisions), "that the decisions follow from the observations".into()),
             (sealed > 0, format!("{sealed} files of evidence, which are sealed")),
             (self.chain.is_none(), "that the chain said what the log says; pass --archive".into()),
-            (self.reruns.is_empty(), "that the models gave the recorded outputs; pass --rerun".into()),
+            (
+                self.reruns.is_empty(),
+                "that the models gave the recorded outputs, since nothing was rerun; see --rerun".into(),
+            ),
         ];
         self.not_checked.extend(gaps.into_iter().filter_map(|(applies, gap)| applies.then_some(gap)));
     }

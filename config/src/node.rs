@@ -173,8 +173,8 @@ impl NodeConfig {
                     .into(),
             );
         }
-        if self.worker.memory_gib.is_some_and(|gib| !(0.25..1e6).contains(&gib)) {
-            return Err("`worker.memory_gib` must be at least 0.25".into());
+        if self.worker.memory_gib.is_some_and(|gib| !(2.0..1e6).contains(&gib)) {
+            return Err("`worker.memory_gib` must be at least 2".into());
         }
         let web = [
             ("models.hub", Some(hub)),

@@ -182,6 +182,10 @@ impl Sending {
         *loss != Loss::NotRevealed && self.live.as_ref().is_some_and(|live| live.row.is_none())
     }
 
+    pub(crate) fn is_committed(&self, row: &Row) -> bool {
+        self.committed.iter().any(|commit| commit.row == *row)
+    }
+
     /// Whether a row is signed, and not yet in a final block.
     pub fn is_row_live(&self) -> bool {
         self.live.as_ref().is_some_and(|live| live.row.is_some())

@@ -5,7 +5,7 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use regnal_events::Digest;
+use regnal_events::{Digest, codec};
 
 use crate::{
     At, Error, Files, Result,
@@ -80,6 +80,10 @@ impl DataDir {
     /// Lists the evidence that a restore could not bring back.
     pub fn lost(&self) -> PathBuf {
         self.0.join("lost")
+    }
+
+    pub fn lost_evidence(&self) -> Vec<Digest> {
+        fs::read(self.lost()).ok().and_then(|bytes| codec::unseal(&bytes)).unwrap_or_default()
     }
 
     pub fn suites(&self) -> PathBuf {

@@ -15,6 +15,25 @@ use crate::{
     durable::{self, Access},
 };
 
+/// For a file of events or evidence, or a sample. These are read into memory.
+pub(crate) const MAX_FILE_BYTES: u64 = 512 << 20;
+pub(crate) const MAX_PACKAGE_BYTES: u64 = 128 << 30;
+
+/// `None` if it is not there. A folder from someone else can hold a pipe, or a link to a device.
+pub(crate) fn open_plain(path: &Path, limit: u64) -> Result<Option<File>> {
+    let metadata = match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        metadata => metadata.at(path)?,
+    };
+    if !metadata.is_file() || metadata.len() > limit {
+        return Err(Error::Damaged(format!("{} is not a plain file of at most {} MiB", path.display(), limit >> 20)));
+    }
+    match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some).at(path),
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Files {
     dir: PathBuf,
@@ -55,7 +74,7 @@ impl Files {
 
     /// Like [`Self::put_as`], and false if `from` lacks the file.
     pub fn copy_from(&self, from: &Self, digest: &Digest) -> Result<bool> {
-        let Some(file) = from.open(digest)? else { return Ok(false) };
+        let Some(file) = open_plain(&from.path(digest), MAX_PACKAGE_BYTES)? else { return Ok(false) };
         self.put_as(file, digest, &from.path(digest)).map(|()| true)
     }
 
@@ -82,28 +101,22 @@ impl Files {
         Ok((draft, digest))
     }
 
-    fn open(&self, digest: &Digest) -> Result<Option<File>> {
-        match File::open(self.path(digest)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            opened => opened.map(Some).at(&self.path(digest)),
-        }
-    }
-
     /// Reads the file through, and gives false if it is not here.
-    fn read_into(&self, digest: &Digest, out: impl Write) -> Result<bool> {
-        let (Some(file), path) = (self.open(digest)?, self.path(digest)) else { return Ok(false) };
+    fn read_into(&self, digest: &Digest, limit: u64, out: impl Write) -> Result<bool> {
+        let path = self.path(digest);
+        let Some(file) = open_plain(&path, limit)? else { return Ok(false) };
         if hash(file, out).at(&path)? == *digest { Ok(true) } else { Err(Error::misnamed(&path)) }
     }
 
     /// The file, checked against its name, or `None` if it is not here.
     pub fn get(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
         let mut bytes = Vec::new();
-        Ok(self.read_into(digest, &mut bytes)?.then_some(bytes))
+        Ok(self.read_into(digest, MAX_FILE_BYTES, &mut bytes)?.then_some(bytes))
     }
 
     /// As [`Self::get`], for a file that may be too large for memory.
     pub fn check(&self, digest: &Digest) -> Result<bool> {
-        self.read_into(digest, io::sink())
+        self.read_into(digest, MAX_PACKAGE_BYTES, io::sink())
     }
 
     /// Whether the file is here and whole.

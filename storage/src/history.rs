@@ -28,11 +28,18 @@ pub struct History {
 impl History {
     /// A URL is mirrored under `cache`, so that only what is new is fetched the next time.
     pub fn open(log: &Path, cache: &Path) -> Result<Self> {
-        if let Some(url) = Mirror::url(log)? {
-            let mirror = Mirror::open(url, cache)?;
-            return Ok(Self { store: None, export: mirror.update()?, sealed: None, data: None, mirror: Some(mirror) });
-        }
-        Self::on_disk(log)
+        Self::open_with(log, cache, false)
+    }
+
+    /// Fetches all of a URL's events, whatever the cache has.
+    pub fn open_afresh(log: &Path, cache: &Path) -> Result<Self> {
+        Self::open_with(log, cache, true)
+    }
+
+    fn open_with(log: &Path, cache: &Path, is_afresh: bool) -> Result<Self> {
+        let Some(url) = Mirror::url(log)? else { return Self::on_disk(log) };
+        let mirror = Mirror::open(url, cache)?;
+        Ok(Self { store: None, export: mirror.update(is_afresh)?, sealed: None, data: None, mirror: Some(mirror) })
     }
 
     pub fn on_disk(path: &Path) -> Result<Self> {
@@ -82,12 +89,18 @@ impl History {
     }
 
     /// A file of evidence. `None` if it is sealed and this copy is not meant to have it, or if
-    /// the log says that it is lost.
+    /// it is known to be lost.
     pub fn evidence(&self, inventory: &Inventory, seal: &Seal, digest: &Digest) -> Result<Option<Vec<u8>>> {
         let (bytes, folder) = match &self.sealed {
             _ if inventory.lost.contains(digest) => return Ok(None),
             _ if inventory.released.contains_key(seal) => (self.published(Folder::Evidence, digest)?, "released"),
-            Some(sealed) => (sealed.get(digest)?, "sealed"),
+            Some(sealed) => match sealed.get(digest)? {
+                // The log says so only once the file is due for release.
+                None if self.data.as_ref().is_some_and(|data| data.lost_evidence().contains(digest)) => {
+                    return Ok(None);
+                }
+                bytes => (bytes, "sealed"),
+            },
             None => return Ok(None),
         };
         bytes.map(Some).ok_or_else(|| Error::Damaged(format!("the {folder} evidence {digest}, of {seal}, is missing")))

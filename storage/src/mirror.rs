@@ -13,13 +13,11 @@ use crate::{
     At, Attested, Error, Files, Frontier, Identity, Result,
     durable::{self, Access},
     export::{self, Export, Folder, RACES},
+    files::{MAX_FILE_BYTES, MAX_PACKAGE_BYTES},
     read,
 };
 
 const MAX_NOTE_BYTES: u64 = 1 << 20;
-/// For a file of events or evidence, or a sample. These are read into memory.
-const MAX_FILE_BYTES: u64 = 512 << 20;
-const MAX_PACKAGE_BYTES: u64 = 128 << 30;
 /// Some hundred million events.
 const MAX_LOG_BYTES: u64 = 32 << 30;
 
@@ -47,10 +45,12 @@ impl Mirror {
 
     /// Fetches what is new. If that does not fit with what was fetched before, it fetches everything,
     /// so that the result is always what the server says now.
-    pub fn update(&self) -> Result<Export> {
+    pub fn update(&self, is_afresh: bool) -> Result<Export> {
         let lock = self.dir.join("lock");
         let _alone = File::create(&lock).and_then(|file| file.lock().map(|()| file)).at(&lock)?;
         let events = self.dir.join("events");
+        let clear = || fs::remove_dir_all(&events).and_then(|()| fs::create_dir(&events)).at(&events);
+        is_afresh.then(clear).transpose()?;
         let had_events = durable::is_occupied(&events, &[])?;
         // A running node replaces the last file of events, perhaps between two of our requests.
         let fetch = || {
@@ -60,10 +60,7 @@ impl Mirror {
         };
         let export = fetch().and_then(|export| read(&export, Frontier::default(), None, |_, _| Ok(())).map(|_| export));
         match export {
-            Err(error) if error.is_damage() && had_events => {
-                fs::remove_dir_all(&events).and_then(|()| fs::create_dir(&events)).at(&events)?;
-                fetch()
-            }
+            Err(error) if error.is_damage() && had_events => clear().and_then(|()| fetch()),
             export => export,
         }
     }

@@ -10,7 +10,7 @@ mod vault;
 use std::fs;
 
 use anyhow::{Context, Result, bail};
-use regnal_events::{Digest, Observation, Rulebook, State, codec};
+use regnal_events::{Observation, Rulebook, State, codec};
 use regnal_storage::{
     DataDir, Log,
     durable::{self, Access},
@@ -89,9 +89,4 @@ pub(crate) fn with_remedy(error: regnal_storage::Error, data: &DataDir) -> anyho
         }
         other => other.into(),
     }
-}
-
-/// The evidence that a restore could not bring back.
-pub(crate) fn lost_evidence(data: &DataDir) -> Vec<Digest> {
-    fs::read(data.lost()).ok().and_then(|bytes| codec::unseal(&bytes)).unwrap_or_default()
 }

@@ -67,8 +67,8 @@ impl Cell {
     }
 
     fn confine_files(mut self) -> Result<Option<u32>> {
-        // For counting cores. Landlock also bars the way through /proc to any other process's memory.
-        self.readable.extend(["/proc", "/sys"].map(PathBuf::from));
+        // For counting cores. Not all of /proc, where root could read the node's environment.
+        self.readable.extend(["/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/sys"].map(PathBuf::from));
         self.writable.push(env::temp_dir());
         if self.has_gpu {
             let variables = ["LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os);
@@ -77,6 +77,7 @@ impl Cell {
                     .flat_map(|paths| env::split_paths(&paths).filter(|path| path.is_absolute()).collect::<Vec<_>>()),
             );
             self.readable.extend(["/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/dev/urandom"].map(PathBuf::from));
+            self.readable.extend(["/proc/driver", "/proc/devices", "/proc/modules", "/proc/sys/vm"].map(PathBuf::from));
             let devices = fs::read_dir("/dev")?
                 .flatten()
                 .filter(|device| device.file_name().to_string_lossy().starts_with("nvidia"));

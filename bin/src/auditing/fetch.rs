@@ -41,7 +41,7 @@ pub struct ChoiceArgs {
     /// The run with this event number. Repeat it for more
     #[arg(long, value_name = "N")]
     event: Vec<u64>,
-    /// Otherwise how many to choose at random, kings' runs first
+    /// Otherwise how many to choose at random: one loser's run, and kings' runs first
     #[arg(long, value_name = "N", default_value_t = 3)]
     runs: usize,
     /// Make the same choice as an earlier audit. Never let the validator know it beforehand
@@ -145,7 +145,11 @@ impl Fetcher<'_> {
             (candidates, wanted) =
                 (runs.iter().filter(|run| run.parts.iter().any(|part| self.has_samples(part))).collect(), choice.runs);
             rng.shuffle(&mut candidates);
+            // False outputs can sink a challenger as well as raise a king, so one draw is a loser's.
+            let loser = candidates.iter().position(|run| wanted > 1 && !crowned.contains(&run.id.submission));
+            let loser = loser.map(|index| candidates.remove(index));
             candidates.sort_by_key(|run| (run.id.kind == RunKind::Exam, !crowned.contains(&run.id.submission)));
+            loser.into_iter().for_each(|run| candidates.insert(candidates.len().min(1), run));
         }
 
         let (mut ready, mut gaps, mut unavailable) = (Vec::new(), Vec::new(), Vec::new());

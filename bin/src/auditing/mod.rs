@@ -17,7 +17,7 @@ use std::{path::PathBuf, thread, time::Duration};
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use regnal_audit::{Archive, Report, Request, audit};
-use regnal_events::{Block, Hotkey, Rulebook, with_rulebook};
+use regnal_events::{Block, Hotkey, Rulebook, audit::Finding, with_rulebook};
 use regnal_storage::replay::rulebook_of;
 use url::Url;
 
@@ -53,7 +53,7 @@ pub struct Audit {
     /// Seconds between looks
     #[arg(long, value_name = "SECONDS", default_value_t = 60.0, requires = "follow")]
     every: f64,
-    /// Fetch and check again the evidence that an earlier audit of this URL checked
+    /// Fetch and check again the events and evidence that an earlier audit of this URL checked
     #[arg(long)]
     full: bool,
     /// Begin again, as if this log had never been audited
@@ -126,6 +126,11 @@ impl Audit {
                     report.notes.retain(|note| note.event >= last.events);
                     report::show(&report, self.notes, output)?;
                     last = report;
+                }
+                Err(error) if matches!(error.downcast_ref(), Some(regnal_storage::Error::NotALog(_))) => {
+                    last =
+                        Report { findings: vec![Finding::general("the log has been taken away")], ..Report::default() };
+                    report::show(&last, self.notes, output)?;
                 }
                 Err(error) => tracing::warn!("The log cannot be audited now, and will be tried again: {error:#}"),
             }

@@ -15,15 +15,17 @@ pub fn check(fetcher: &Fetcher, report: &mut Report) {
     let mut unavailable = 0;
     for Refusal { event, block, job, fetched } in &fetcher.recorded.refusals {
         let (submission, commitment) = (job.submission, &job.commitment);
-        let Some(download) =
-            fetcher.download(job).ok().filter(|download| commitment.binds(&download.file_hash, &submission.hotkey))
-        else {
+        let Ok(download) = fetcher.download(job) else {
+            unavailable += 1;
+            continue;
+        };
+        if !commitment.binds(&download.file_hash, &submission.hotkey) {
             // That agrees with a record of finding nothing, or something else, and says nothing of the rest.
             unavailable += u64::from(
                 matches!(fetched, Fetched::Found { file_hash, .. } if commitment.binds(file_hash, &submission.hotkey)),
             );
             continue;
-        };
+        }
         report.counts.refusals += 1;
         if Package::inspect(download.path(), &package::label(Path::new(&commitment.key)), &job.limits).is_err() {
             continue;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use regnal_audit::{ChainCheck, Counts, Depth, Report, Rerun};
-use regnal_events::audit::Note;
+use regnal_events::{audit::Note, chain::Subnet};
 
 use crate::output::{Output, percent};
 
@@ -21,6 +21,11 @@ pub fn show(report: &Report, all_notes: bool, output: Output) -> Result<()> {
         say("Integrity:", format!("{} events, with the root {root}{earlier}", report.events))?;
     }
     if report.checked.contains(&Depth::Decisions) {
+        let subnet =
+            report.subnet.map_or("a simulated subnet".into(), |Subnet { genesis, netuid, mechanism, .. }| {
+                format!("subnet {netuid}, mechanism {mechanism}, on the chain with the genesis {genesis:.16}")
+            });
+        say("Of:", format!("a {} validator of {subnet}", if report.shadow { "SHADOW" } else { "live" }))?;
         let until = report.last_block.map(|block| format!(", up to block {block}")).unwrap_or_default();
         say("Decisions:", format!("{decisions} derived again{until}"))?;
     }
@@ -65,11 +70,13 @@ pub fn show(report: &Report, all_notes: bool, output: Output) -> Result<()> {
     if refusals > 0 {
         say("Refusals:", format!("{refusals} checked against their packages"))?;
     }
-    let hidden = if all_notes { 0 } else { report.notes.len().saturating_sub(NOTES_SHOWN) };
+    // The rules bear on every decision, so their note is never left out.
+    let (rules, notes) = report.notes.split_at(report.notes.iter().take_while(|note| note.kind == "rules").count());
+    let hidden = if all_notes { 0 } else { notes.len().saturating_sub(NOTES_SHOWN) };
     if hidden > 0 {
         say("Note:", format!("{hidden} earlier notes are left out; --notes lists them"))?;
     }
-    for Note { event, block, text, gained, .. } in &report.notes[hidden..] {
+    for Note { event, block, text, gained, .. } in rules.iter().chain(&notes[hidden..]) {
         let gained: Vec<_> = gained.iter().map(ToString::to_string).collect();
         let gained = if gained.is_empty() { String::new() } else { format!(". Gained: {}", gained.join(", ")) };
         say("Note:", format!("event {event}, block {block}: {text}{gained}"))?;

@@ -141,6 +141,18 @@ fn following_reports_each_growth_and_ends_at_a_rewrite() {
 }
 
 #[test]
+fn what_was_checked_at_one_address_or_before_does_not_vouch_for_files_that_are_gone() {
+    let desk = honest();
+    ["a", "b"].iter().for_each(|site| desk.copy("data/export", site));
+    let [a, b] = ["a", "b"].map(|site| host(desk.path(site)));
+    desk.run(&format!("audit {}", a.url())).exits(0);
+    fs::remove_dir_all(desk.path("b/evidence")).unwrap();
+    desk.run(&format!("audit {}", b.url())).exits(1).says(&["is missing"]);
+    fs::write(&crate::common::files(&desk.path("a/events"))[0], "cut").unwrap();
+    desk.run(&format!("audit {} --full", a.url())).exits(1);
+}
+
+#[test]
 fn a_receipt_proves_a_verdict_offline_and_no_changed_one_does() {
     let (desk, miner) = (honest(), Desk::new());
     desk.run(&format!("receipt data {}", dev_hotkey("nobody"))).exits(2).says(&["no verdict"]);

@@ -14,6 +14,11 @@ pub struct Ran {
 }
 
 impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+        Self { status: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
     #[track_caller]
     pub fn exits(self, status: i32) -> Self {
         assert_eq!(self.status, status, "{}{}", self.stdout, self.stderr);
@@ -65,13 +70,20 @@ impl Desk {
         let mut command = Command::new(env!("CARGO_BIN_EXE_regnal"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path()).env("XDG_CACHE_HOME", self.path("cache"));
         command.env("XDG_STATE_HOME", self.path("state")).env("CUDA_VISIBLE_DEVICES", "").env_remove("REGNAL_LOG");
+        command.env("REGNAL_BACKUP_PASSWORD", "open sesame");
         command
     }
 
     pub fn run(&self, arguments: &str) -> Ran {
-        let output = self.command(arguments).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { status: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Ran::of(&mut self.command(arguments))
+    }
+
+    /// Replaces `to` with a copy of the folder `from`.
+    pub fn copy(&self, from: &str, to: &str) {
+        _ = fs::remove_dir_all(self.path(to));
+        for file in files(&self.path(from)).into_iter().filter(|file| file.is_file()) {
+            self.write(Path::new(to).join(file.strip_prefix(self.path(from)).unwrap()), fs::read(&file).unwrap());
+        }
     }
 
     /// Each reign's model and blocks.

@@ -2,8 +2,8 @@
 
 use regnal_actors::chain::dev_hotkey;
 use regnal_events::{
-    Block, Decision, Digest, Event, Observation, Order, Uid,
-    chain::Change,
+    Block, Blocks, Decision, Digest, Event, Observation, Order, Role, State, Uid,
+    chain::{Change, Header},
     codec,
     gas::{Fact, Fetched, Gas, Inspection, Lane, Outcome, Output, Outputs, RunKind, Verdict},
 };
@@ -113,6 +113,57 @@ fn false_decisions_are_pinpointed() {
 }
 
 #[test]
+fn what_a_cheat_would_hide_is_found_or_noted() {
+    let desk = honest();
+    let honest = Forgery::of(&desk);
+    let notes = |forgery: &Forgery| forgery.audit("", 0)["notes"].to_string();
+    assert!(notes(&honest).contains("crown.margin from 0.01 to 0.5"));
+
+    // The validator signs nothing more, and goes on sending its last row by hand after a burn is due.
+    let (state, row) = (honest.state(), |state: &State<Gas>| state.sending().applied.clone().unwrap().1);
+    let mut stale = honest.clone().then(Observation::ordered(Order::Burn(true), "a pretence")).decide_again();
+    let mut first_finding = None;
+    for _ in 0..12 {
+        let now = stale.state();
+        let header = Header { number: now.wakes_at(), ..*now.chain().head().unwrap() };
+        stale = stale
+            .then(Observation::Block { header, changes: vec![Change::WeightsApplied(row(&state))] })
+            .decide_again();
+        let is_overdue = header.number > state.chain().block() + Blocks(3 * 360);
+        first_finding =
+            first_finding
+                .or(is_overdue
+                    .then(|| stale.events.iter().rposition(|event| matches!(event, Event::Observed(_))).unwrap()));
+    }
+    stale.is_caught("", first_finding.unwrap(), &["weights on chain became"]);
+
+    let mut never_caught_up = honest.clone();
+    never_caught_up.events.insert(1, Event::Observed(Observation::Resumed { head: Block(1 << 30) }));
+    let said = notes(&never_caught_up.decide_again());
+    assert!(said.contains("blocks behind the chain") && said.contains("before the node has caught up"), "{said}");
+
+    let (mut swapped, at) =
+        (honest.clone(), honest.position(|event| matches!(event.fact(), Some(Fact::Fetched { .. }))));
+    let Event::Observed(Observation::Reported(Fact::Fetched { fetched: Fetched::Found { file_hash, .. }, .. })) =
+        &mut swapped.events[at]
+    else {
+        panic!()
+    };
+    file_hash.0[0] ^= 1;
+    swapped.events.truncate(at + 1);
+    assert!(notes(&swapped.decide_again()).contains("failure"));
+
+    let shadow = honest.clone().then(Observation::Configured(Role { shadow: true, ..state.role() })).decide_again();
+    shadow.publish("shadow");
+    desk.run("audit shadow --forget").exits(0).says(&["a SHADOW validator", "the hotkey's weights on chain"]);
+
+    let events = crate::common::files(&desk.path("shadow/events")).remove(0);
+    std::fs::remove_file(&events).unwrap();
+    std::os::unix::fs::symlink(desk.path("data"), events).unwrap();
+    desk.run("audit shadow --forget").exits(1).says(&["is not a plain file"]);
+}
+
+#[test]
 fn false_observations_are_pinpointed() {
     let desk = honest();
     let honest = Forgery::of(&desk);
@@ -169,6 +220,7 @@ fn two_histories_are_caught_by_memory_by_comparison_and_by_a_receipt() {
     honest.clone().then(pause("for another")).then(Observation::ordered(Order::Resume, "and more")).publish("other");
     desk.run("audit one --state a --against early").exits(0);
     desk.run("audit other --state b").exits(0);
+    desk.run("audit early --state d --against one/checkpoint").exits(0).says(&["ahead of this copy"]);
     desk.run(&format!("receipt one {} --out receipt.json", dev_hotkey("bob"))).exits(0);
     for (log, against) in [("other", "one"), ("one", "other"), ("other", "one/checkpoint"), ("other", "receipt.json")] {
         desk.run(&format!("audit {log} --state c --forget --against {against}"))

@@ -51,6 +51,12 @@ impl<'a> Forgery<'a> {
         self
     }
 
+    pub fn state(&self) -> State<Gas> {
+        let mut state = State::from_genesis(self.events[0].clone()).unwrap();
+        self.events.iter().for_each(|event| state.apply(event));
+        state
+    }
+
     pub fn then(mut self, observation: Observation<Gas>) -> Self {
         self.events.push(Event::Observed(observation));
         self

@@ -3,15 +3,18 @@
 #![cfg(feature = "node")]
 
 mod auditor;
+mod backups;
 mod chain_vectors;
 mod cifake;
 mod common;
 mod demo;
+mod disasters;
 mod dishonest;
 mod downloads;
 mod following;
 mod forgery;
 mod free;
+mod hostile;
 mod miner;
 mod node;
 mod operator;

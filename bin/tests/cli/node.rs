@@ -8,9 +8,9 @@ use std::{
 
 use crate::common::Desk;
 
-const HEAD: &str = "rules = 'gas'\nsuite = 'week-1.yaml'\n";
+pub const HEAD: &str = "rules = 'gas'\nsuite = 'week-1.yaml'\n";
 
-fn submit(block: u64, miner: &str, package: &str) -> String {
+pub fn submit(block: u64, miner: &str, package: &str) -> String {
     format!("[[submit]]\nblock = {block}\nminer = '{miner}'\npackage = '{package}'\n")
 }
 
@@ -69,7 +69,7 @@ fn broken_packages_are_rejected_with_their_reasons_while_the_node_goes_on() {
     desk.run("audit data").exits(0);
 }
 
-fn eventful(desk: &Desk, more: &str) {
+pub fn eventful(desk: &Desk, more: &str) {
     let script = [
         "rules = 'gas'\nrun_blocks = 3\n",
         more,
@@ -84,7 +84,7 @@ fn eventful(desk: &Desk, more: &str) {
     desk.write("s.toml", script.concat());
 }
 
-const EVENTFUL_REIGNS: [&str; 2] = ["convnext-a 16-900", "convnext-b 1006-null"];
+pub const EVENTFUL_REIGNS: [&str; 2] = ["convnext-a 16-900", "convnext-b 1006-null"];
 
 #[test]
 fn rule_changes_outages_and_deregistrations_play_out() {

@@ -17,7 +17,9 @@ use zip::{CompressionMethod, ZipArchive, read::Config, result::ZipError, unstabl
 use crate::{Fault, Result, host, suite::is_clutter};
 
 const MAX_FILES: usize = 4096;
-const MAX_TEXT_BYTES: u64 = 16 << 20;
+/// Parsed, it can take eighty times as much.
+const MAX_TEXT_BYTES: u64 = 4 << 20;
+const LARGE_BYTES: u64 = 16 << 20;
 /// Weights hardly compress. A large file that shrinks more than this is a bomb.
 const MAX_RATIO: u64 = 100;
 
@@ -83,7 +85,7 @@ impl Contents {
             );
             let (size, packed) = (entry.size(), entry.compressed_size());
             require!(
-                size <= MAX_TEXT_BYTES || size / MAX_RATIO <= packed,
+                size <= LARGE_BYTES || size / MAX_RATIO <= packed,
                 "{name:?} unpacks from {packed} to {size} bytes, as a zip bomb does"
             );
             if !entry.is_dir() && !is_clutter(&name) {

@@ -7,6 +7,9 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::contents::Contents;
 use crate::{Fault, Result, other_keys::OtherKeys};
 
+/// Each alias is a copy, so the product of these bounds the memory.
+const MAX_YAML_BYTES: usize = 256 << 10;
+const MAX_ALIASED_NODES: usize = 500;
 const DEFAULT_SIZE: [usize; 2] = [224, 224];
 const DEFAULT_WEIGHTS: &str = "model.safetensors";
 
@@ -119,8 +122,12 @@ impl ModelConfig {
     fn parse(bytes: &[u8]) -> Result<(Self, Input)> {
         let invalid =
             |problem: &dyn std::fmt::Display| Fault::Broken(format!("model_config.yaml is not valid: {problem}"));
+        require!(bytes.len() <= MAX_YAML_BYTES, "model_config.yaml is larger than {} KiB", MAX_YAML_BYTES >> 10);
+        let options = serde_saphyr::options! {
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_NODES },
+        };
         let config: Option<Self> =
-            serde_saphyr::from_reader(bytes).map_err(|error| invalid(error.without_snippet()))?;
+            serde_saphyr::from_reader_with_options(bytes, options).map_err(|error| invalid(error.without_snippet()))?;
         let mut config = config.ok_or_else(|| invalid(&"it is empty; fill it in, or remove it"))?;
         let section = ("preprocessing", config.preprocessing.is_some());
         let Preprocessing { resize, normalize, other } = config.preprocessing.take().unwrap_or_default();

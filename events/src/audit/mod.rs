@@ -65,8 +65,8 @@ pub struct Auditor<R: Rulebook> {
     withheld: Option<Decision<R>>,
     /// When the first row was chosen since the node last took on a role.
     in_role_since: Option<Block>,
-    /// The rows that were signed, from the last that applied.
-    signed: VecDeque<Row>,
+    /// The rows that were signed, from the last that applied, each with when another was chosen.
+    signed: VecDeque<(Row, Option<Block>)>,
     decisions: u64,
     findings: Vec<Finding>,
     notes: Notes,
@@ -109,6 +109,11 @@ impl<R: Rulebook> Auditor<R> {
                     Some(due) => self.find(format!("recorded {recorded:?}, but {due:?} was due")),
                     None => self.find(format!("recorded {recorded:?}, but nothing was due")),
                 }
+                if let Decision::WeightsChosen(row) = recorded {
+                    let (row, now) = (on_chain(row), self.state.chain().block());
+                    let superseded = self.signed.iter_mut().filter(|(signed, _)| *signed != row);
+                    superseded.for_each(|(_, since)| _ = since.get_or_insert(now));
+                }
                 if matches!(recorded, Decision::WeightsChosen(_) | Decision::WeightsWithheld(_)) {
                     self.in_role_since.get_or_insert(self.state.chain().block());
                 }
@@ -144,7 +149,7 @@ impl<R: Rulebook> Auditor<R> {
             }
             Observation::Restored { discontinuity: Some(_) } => self.in_role_since = None,
             Observation::Signed { .. } => {
-                self.signed.push_back(on_chain(chosen));
+                self.signed.push_back((on_chain(chosen), None));
                 self.signed.drain(..self.signed.len().saturating_sub(ROWS_IN_FLIGHT));
             }
             Observation::Block { header, changes } if !self.state.role().shadow => {
@@ -154,11 +159,15 @@ impl<R: Rulebook> Auditor<R> {
                     return;
                 };
                 let handover = Blocks(self.state.rulebook().schedule().weights_every.0.saturating_mul(HANDOVER_ROWS));
-                if let Some(position) = self.signed.iter().position(|signed| signed == row) {
-                    self.signed.drain(..position);
-                } else if *row != on_chain(chosen)
-                    && self.in_role_since.is_some_and(|since| header.number > since + handover)
+                let is_past = |since: &Option<Block>| since.is_some_and(|since| header.number > since + handover);
+                if let Some(position) = self.signed.iter().position(|(signed, since)| signed == row && !is_past(since))
                 {
+                    self.signed.drain(..position);
+                } else if *row == on_chain(chosen) || !is_past(&self.in_role_since) {
+                    // Nothing else was yet due.
+                } else if self.state.sending().is_committed(row) {
+                    self.notes.add_stale_row(self.index, &self.state, row);
+                } else {
                     let problem =
                         format!("the validator's weights on chain became {row:?}, but {:?} was due", on_chain(chosen));
                     self.report(Finding::at(self.index, header.number, problem));

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::{Block, Blocks, Decision, Event, Hotkey, Observation, Rulebook, State, weights::Payout};
+use crate::{
+    Block, Blocks, Decision, Event, Hotkey, Observation, Rulebook, State,
+    weights::{Payout, Row},
+};
 
 /// A day. A gain is put down to an action only if it comes within this long.
 const AFTERMATH: Blocks = Blocks(7200);
@@ -35,6 +38,7 @@ pub(super) struct Notes {
     /// Notes that wait for the next change of pay, each with the pay before it.
     unsettled: Vec<(usize, Payout)>,
     long_waits: BTreeSet<(Block, Hotkey)>,
+    queue_seen_at: Block,
 }
 
 impl Notes {
@@ -75,7 +79,15 @@ impl Notes {
             {
                 self.add_wait(index, state, told());
             }
-            Event::Decided(Decision::WeightsChosen(_)) => {
+            Event::Observed(Observation::Block { header, .. }) if state.chain().head().is_none() => {
+                let lag = state.chain().caught_up_at().since(header.number);
+                if lag > UNUSUAL_OUTAGE {
+                    let text = format!("The node began {lag} blocks behind the chain, in which no deadline runs");
+                    self.add_wait(index, state, text);
+                }
+            }
+            Event::Observed(Observation::Block { .. }) if now.since(self.queue_seen_at) >= UNUSUAL_OUTAGE => {
+                self.queue_seen_at = now;
                 let overdue =
                     state.rulebook().queue().into_iter().filter(|waiting| now.since(waiting.block) > UNUSUAL_WAIT);
                 for waiting in overdue {
@@ -100,6 +112,12 @@ impl Notes {
             self.unsettled.push((self.all.len(), state.payout()));
         }
         self.all.push(Note { event, block: state.chain().block(), kind, text, gained: favours.into_iter().collect() });
+    }
+
+    /// A long reveal period can do this, and the length is the validator's word.
+    pub fn add_stale_row<R: Rulebook>(&mut self, event: u64, state: &State<R>, row: &Row) {
+        let text = format!("The timelocked row {row:?} applied long after another was chosen");
+        self.all.push(Note { event, block: state.chain().block(), kind: "weights", text, gained: Vec::new() });
     }
 
     /// While others wait, the kings go on being paid.
@@ -147,7 +165,13 @@ impl Notes {
         let is_unapplied = sending.applied.as_ref().is_none_or(|(block, _)| chain.block().since(*block) > UNUSUAL_WAIT);
         let unapplied = (!state.role().shadow && is_unapplied && chain.working().0 > UNUSUAL_WAIT.0)
             .then(|| format!("No weights have been applied for over {UNUSUAL_WAIT} blocks"));
-        unpublished.chain(unapplied).for_each(|text| self.add_wait(last_event, state, text));
+        let behind = (chain.caught_up_at().since(chain.block()) > UNUSUAL_OUTAGE).then(|| {
+            format!(
+                "The log ends before the node has caught up with block {}, so no weights fall due",
+                chain.caught_up_at()
+            )
+        });
+        unpublished.chain(unapplied).chain(behind).for_each(|text| self.add_wait(last_event, state, text));
         self.all
     }
 }

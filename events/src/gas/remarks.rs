@@ -44,9 +44,10 @@ impl Gas {
                     }
                     // No evidence stands behind these, so they rest on the validator's word.
                     Verdict::RunFailed { submission, .. }
-                    | Verdict::Refused { submission, refusal: Refusal::Missing(_) } => {
-                        ("failure", self.entries.get(submission)?.lane())
-                    }
+                    | Verdict::Refused {
+                        submission,
+                        refusal: Refusal::Missing(_) | Refusal::HashMismatch | Refusal::Broken(_),
+                    } => ("failure", self.entries.get(submission)?.lane()),
                     Verdict::Deposed { .. } => ("failure", None),
                     _ => return None,
                 };

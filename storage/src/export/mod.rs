@@ -7,7 +7,8 @@
 mod copy;
 
 use std::{
-    fs, io,
+    fs,
+    io::Read,
     ops::ControlFlow,
     path::{Path, PathBuf},
 };
@@ -16,6 +17,7 @@ pub use self::copy::copy;
 use crate::{
     At, Attested, Batch, Checkpoint, Error, Files, Frontier, Identity, Notary, Result, Source,
     durable::{self, Access},
+    files::{MAX_FILE_BYTES, open_plain},
     read,
 };
 
@@ -143,7 +145,10 @@ impl Writer {
             _ => {}
         }
         if dir.join("checkpoint").exists() {
-            let Export { attested: Attested { checkpoint, .. }, tail, .. } = Export::open(dir)?;
+            let export = Export::open(dir)?;
+            // Otherwise a flipped bit would be published for ever, and every audit would fail.
+            read(&export, Frontier::default(), None, |_, _| Ok(()))?;
+            let Export { attested: Attested { checkpoint, .. }, tail, .. } = export;
             writer = Self { published: checkpoint, size: checkpoint.size, tail, ..writer };
         }
         // A signature differs each time that it is made, so only another voucher is worth writing.
@@ -253,10 +258,8 @@ fn read_chunk(dir: &Path, size: u64) -> Result<Batch> {
 }
 
 fn read_part(path: &Path) -> Result<Vec<u8>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Err(Error::Damaged(format!("{} is missing", path.display())))
-        }
-        result => result.at(path),
-    }
+    let missing = || Error::Damaged(format!("{} is missing", path.display()));
+    let mut bytes = Vec::new();
+    open_plain(path, MAX_FILE_BYTES)?.ok_or_else(missing)?.read_to_end(&mut bytes).at(path)?;
+    Ok(bytes)
 }
