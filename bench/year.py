@@ -1,7 +1,6 @@
 """A simulated year on a full subnet: the node's memory and its log, quarter by quarter."""
 
 import argparse
-import json
 import shutil
 import subprocess
 import tempfile
@@ -48,15 +47,13 @@ def main() -> None:
         work = Path(shutil.copytree(Path(__file__).parent.parent / "bin/demo", f"{temporary}/work"))
         subprocess.run([regnal, "demo-media", work / "media", "--per-dataset=30"], check=True, capture_output=True)
         (work / "year.toml").write_text(scenario(work, options.weeks, options.submissions))
-        command = [str(regnal), "simulate", "year.toml", "--data=data", "--json"]
+        command = [str(regnal), "simulate", "year.toml", "--data=data"]
         start, quarter, peak = time.perf_counter(), 1, 0.0
         with subprocess.Popen(command, cwd=work, stdout=subprocess.PIPE, text=True) as node:
             for line in node.stdout or []:
                 peak = max(peak, resident_mib(node.pid))
-                if (
-                    quarter <= 4
-                    and json.loads(line).get("block", 0) >= quarter * options.weeks * BLOCKS_A_WEEK / 4 - 7200
-                ):
+                block = int(line.split()[1]) if line.startswith("block") else 0
+                if block >= quarter * options.weeks * BLOCKS_A_WEEK / 4 - 7200:
                     events = int((work / "data/export/checkpoint").read_text().splitlines()[1])
                     store, export = disk_mib(work / "data/log"), disk_mib(work / "data/export/events")
                     print(

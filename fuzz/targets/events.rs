@@ -12,7 +12,11 @@ fn audit<R: Rulebook>(batch: &Batch) {
         let state = auditor.state();
         state.tell(&event, &ToString::to_string);
         if let Some(fact) = event.fact() {
-            state.rulebook().evidence(fact).iter().for_each(|sealed| _ = state.rulebook().verify(fact, sealed, bytes, bytes));
+            state
+                .rulebook()
+                .evidence(fact)
+                .iter()
+                .for_each(|sealed| _ = state.rulebook().verify(fact, sealed, bytes, bytes));
         }
         auditor.check(&event);
     }
