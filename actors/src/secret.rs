@@ -31,7 +31,11 @@ impl Secret {
     pub(crate) fn of_simulation(data: &DataDir) -> Result<Self> {
         let path = data.simulation().join("secret");
         durable::create_dir(&data.simulation())?;
-        if path.exists() { Self::read_file(&path) } else { Self::write_new(&path) }
+        if path.exists() || data.export().join("identity").exists() {
+            Self::read_file(&path)
+        } else {
+            Self::write_new(&path)
+        }
     }
 
     /// The secret that signs a data directory's log, and whether that is a simulation's.
@@ -47,12 +51,10 @@ impl Secret {
     }
 
     fn read_file(path: &Path) -> Result<Self> {
-        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        codec::unseal(&bytes).map(Self).with_context(|| {
-            format!(
-                "{} is damaged; only a backup has it, so `regnal restore` one into an empty directory",
-                path.display()
-            )
+        let bytes = if path.try_exists().unwrap_or(true) { fs::read(path) } else { Ok(Vec::new()) };
+        let secret = codec::unseal(&bytes.with_context(|| format!("cannot read {}", path.display()))?);
+        secret.map(Self).with_context(|| {
+            format!("{} is missing or damaged; bring it back with `regnal restore BACKUP`", path.display())
         })
     }
 
@@ -63,7 +65,7 @@ impl Secret {
     /// Only `regnal init` makes a secret, so a mistyped directory never starts a new history.
     pub fn read(data: &DataDir) -> Result<Self> {
         ensure!(
-            data.secret().try_exists().unwrap_or(true),
+            data.secret().try_exists().unwrap_or(true) || data.restored().exists() || data.holds_log(),
             "{} is not a validator's data directory; correct `data`, or begin a new history with `regnal init`",
             data.root().display()
         );

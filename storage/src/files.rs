@@ -78,6 +78,15 @@ impl Files {
         self.put_as(file, digest, &from.path(digest)).map(|()| true)
     }
 
+    /// Takes each wanted file that `from` has and this lacks, and counts those that are damaged there.
+    pub fn fill_from(&self, from: &Self, is_wanted: impl Fn(&Digest) -> bool) -> Result<usize> {
+        let mut lacking = from.digests().into_iter().filter(|digest| is_wanted(digest) && !self.holds(digest));
+        lacking.try_fold(0, |damaged, digest| match self.copy_from(from, &digest) {
+            Err(error) if error.is_damage() => Ok(damaged + 1),
+            copied => copied.map(|_| damaged),
+        })
+    }
+
     /// One call for the whole disk costs far less than one for each of 50,000 files.
     pub fn sync(&self) -> Result<()> {
         if !self.exists() {

@@ -38,17 +38,23 @@ fn unless_damaged<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 impl<'a> Mending<'a> {
-    /// Changes nothing.
+    /// Loses nothing.
     pub fn survey(data: &'a DataDir, published: Option<&'a History>) -> Result<Self> {
         drop(data.lock()?);
         published.map(|published| verify(&published.export)).transpose()?;
         let export = unless_damaged(Export::open(&data.export()).and_then(|export| verify(&export).map(|_| export)))?;
-        let head = Head::open(&data.head()).ok().map(|head| head.checkpoint());
+        let head = match Head::open(&data.head()) {
+            Ok(head) => Some(head.checkpoint()),
+            Err(error) if data.head().exists() && !error.is_damage() => return Err(error),
+            // With an empty one, a store that is sound can still be read.
+            Err(_) => data.sled().exists().then(|| Head::create(&data.head())).transpose().map(|_| None)?,
+        };
         let signed = Export::attested_in(&data.export()).ok().map(|attested| attested.checkpoint);
 
         // Damage can make sled panic or hang, so it is opened only if it may have more than the export.
-        let may_be_longer =
-            head.is_some_and(|head| export.as_ref().is_none_or(|export| head.size > export.checkpoint().size));
+        let is_export_whole =
+            head.zip(export.as_ref()).is_some_and(|(head, export)| (1..=export.checkpoint().size).contains(&head.size));
+        let may_be_longer = data.sled().exists() && !is_export_whole;
         let open =
             || unless_damaged(Store::open(data).and_then(|store| verify(&store).map(|checkpoint| (store, checkpoint))));
         let store = if may_be_longer { catch_unwind(AssertUnwindSafe(open)).unwrap_or(Ok(None))? } else { None };
@@ -91,9 +97,16 @@ impl<'a> Mending<'a> {
         rulebook_of(self.best()?.0)
     }
 
-    /// The length that the log once had, if no copy is as long.
-    pub fn missing_from(&self) -> Option<u64> {
-        self.claims.iter().map(|claim| claim.size).max().filter(|size| *size > self.size())
+    /// Whether another copy has more than any that is sound here, and more than is known of here.
+    pub fn adds_events(&self) -> bool {
+        let own =
+            self.export.iter().map(Export::checkpoint).chain(self.store.iter().map(|(_, checkpoint)| *checkpoint));
+        self.size() > own.map(|checkpoint| checkpoint.size).fold(self.claimed_size(), u64::max)
+    }
+
+    /// The length that the log is known to have had.
+    pub fn claimed_size(&self) -> u64 {
+        self.claims.iter().map(|claim| claim.size).max().unwrap_or(0)
     }
 
     /// Gives the folder into which it moved what it replaced. The export is mended first, since a
@@ -121,7 +134,7 @@ impl<'a> Mending<'a> {
             return Ok(aside.exists().then_some(aside));
         }
         if let Some(published) = self.published.filter(|published| published.attested().checkpoint.size == size) {
-            export::copy::<R, Error>(published, &dir, |_| Ok(()))?;
+            export::salvage::<R>(published, &dir)?;
         }
 
         set_aside([data.snapshot(), data.sled(), data.head()])?;

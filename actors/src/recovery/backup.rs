@@ -9,12 +9,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use regnal_events::{Digest, codec, with_rulebook};
+use regnal_events::{Need, Rulebook, codec, with_rulebook};
 use regnal_storage::{
     Checkpoint, DataDir, Files, History,
     durable::{self, Access},
     export,
-    replay::rulebook_of,
+    replay::{rulebook_of, walk},
 };
 use serde::{Deserialize, Serialize};
 
@@ -26,13 +26,14 @@ use crate::Secret;
 pub(super) struct Label {
     pub vault: Vault,
     pub is_simulation: bool,
-    /// Whether the log is known to have gone on, or to have been longer.
-    pub is_overtaken: bool,
+    /// Of a node that was itself restored, and has not run since.
+    pub standing: Option<Standing>,
 }
 
 pub struct Backup {
     pub checkpoint: Checkpoint,
-    pub was_running: bool,
+    /// Files that are damaged or missing in the data directory, and so are not in the backup.
+    pub left_out: usize,
 }
 
 impl Label {
@@ -51,66 +52,77 @@ pub fn back_up(data: &DataDir, out: &Path, password: &str) -> Result<Backup> {
     let (secret, is_simulation) = Secret::of_either(data)?;
     ensure!(data.holds_log(), "{} has no history yet; run the node first", data.root().display());
     let (history, to) = (History::on_disk(data.root())?, DataDir::new(out));
-    let was_running = !history.has_store();
+    let rulebook = rulebook_of(&history.export)?;
+    ensure!(
+        secret.notary(&rulebook).identity().key() == history.attested().identity.key(),
+        "the secret in {} is not its log's; bring that back with `regnal restore BACKUP`",
+        data.root().display()
+    );
+    let label = Label { vault: Vault::lock(&secret, password)?, is_simulation, standing: Standing::read(data) };
+    let write_label = || durable::write(&Label::path(out), &codec::seal(&label), Access::Owner);
     if Label::path(out).exists() {
         ensure!(
             Label::read(out)?.vault.unlock(password)?.0 == secret.0,
             "{} is another node's backup; choose another folder",
             out.display()
         );
+        export::Writer::open(&to.export(), &history.attested().identity)?.check_source(&history.export)?;
     } else {
         to.create_empty()?;
         fs::set_permissions(out, Permissions::from_mode(0o700))?;
+        write_label()?;
     }
-    let label = |is_overtaken| {
-        let label = Label { vault: Vault::lock(&secret, password)?, is_simulation, is_overtaken };
-        anyhow::Ok(durable::write(&Label::path(out), &codec::seal(&label), Access::Owner)?)
-    };
-    label(true)?;
 
     // The export's checkpoint was read first, and an event's files are written before the event.
-    copy_files(data, &to, is_simulation)?;
-    with_rulebook!(rulebook_of(&history.export)?.as_str(), R => export::copy::<R, anyhow::Error>(&history, &to.export(), |_| Ok(()))?);
-    for package in to.packages().digests().into_iter().filter(|package| !data.packages().path(package).exists()) {
-        fs::remove_file(to.packages().path(&package))?;
-    }
-    label(was_running || matches!(Standing::read(data)?, Some(Standing::Behind(_))))?;
-    Ok(Backup { checkpoint: history.attested().checkpoint, was_running })
+    let mut left_out = copy_files(data, &to, Clash::Replace)?;
+    with_rulebook!(rulebook.as_str(), R => {
+        left_out += export::salvage::<R>(&history, &to.export())?;
+        prune::<R>(&history, &data.packages(), &to.packages())?;
+    });
+    write_label()?;
+    Ok(Backup { checkpoint: history.attested().checkpoint, left_out })
 }
 
-/// All but the export and the secret.
-pub(super) fn copy_files(from: &DataDir, to: &DataDir, is_simulation: bool) -> Result<()> {
+/// A package that the node has lost, and still needs, stays in the backup.
+fn prune<R: Rulebook>(history: &History, kept: &Files, backed_up: &Files) -> Result<()> {
+    let state = walk::<R>(&history.export, |_, _, _| {})?;
+    let mut gone = backed_up
+        .digests()
+        .into_iter()
+        .filter(|package| !kept.path(package).exists() && state.rulebook().need(state.chain(), package) != Need::Now);
+    Ok(gone.try_for_each(|package| fs::remove_file(backed_up.path(&package)))?)
+}
+
+/// What becomes of a note that both directories have.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Clash {
+    Replace,
+    Keep,
+}
+
+/// All but the export and the secret. Counts the files that are damaged in `from`.
+pub(super) fn copy_files(from: &DataDir, to: &DataDir, clash: Clash) -> Result<usize> {
+    let (lost, mut damaged) = (from.lost_evidence(), 0);
     for folder in [DataDir::evidence, DataDir::packages, DataDir::retired] {
-        let (from, to): (Files, Files) = (folder(from), folder(to));
-        // A file's name is its hash, so one that is there is the same. One that has just gone was not needed.
-        let is_new = |digest: &Digest| {
-            to.path(digest).metadata().ok().map(|file| file.len())
-                != from.path(digest).metadata().ok().map(|file| file.len())
-        };
-        from.digests()
-            .iter()
-            .filter(|digest| is_new(digest))
-            .try_for_each(|digest| to.copy_from(&from, digest).map(drop))?;
+        damaged += folder(to).fill_from(&folder(from), |digest| !lost.contains(digest))?;
     }
-    copy_tree(&from.suites(), &to.suites())?;
-    copy_tree(&from.audits(), &to.audits())?;
-    copy_tree(&from.lost(), &to.lost())?;
-    if is_simulation {
-        copy_tree(&from.simulation().join("weights"), &to.simulation().join("weights"))?;
+    for notes in [DataDir::suites, DataDir::audits, DataDir::lost, |data: &DataDir| data.simulation().join("weights")] {
+        copy_tree(&notes(from), &notes(to), clash)?;
     }
-    Ok(Files::new(to.root().into(), Access::Owner).sync()?)
+    Files::new(to.root().into(), Access::Owner).sync()?;
+    Ok(damaged)
 }
 
-fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+fn copy_tree(from: &Path, to: &Path, clash: Clash) -> Result<()> {
     if from.is_dir() {
-        durable::create_dir(to)?;
-        let names = fs::read_dir(from)?
+        let mut names = fs::read_dir(from)?
             .flatten()
             .map(|entry| entry.file_name())
             .filter(|name| !name.to_string_lossy().starts_with('.'));
-        return names.into_iter().try_for_each(|name| copy_tree(&from.join(&name), &to.join(&name)));
+        return names.try_for_each(|name| copy_tree(&from.join(&name), &to.join(&name), clash));
     }
-    if from.exists() && fs::read(from).ok() != fs::read(to).ok() {
+    if from.exists() && (clash == Clash::Replace || !to.exists()) && fs::read(from).ok() != fs::read(to).ok() {
+        durable::create_dir(durable::parent(to))?;
         durable::write(to, &fs::read(from)?, Access::Owner)?;
     }
     Ok(())

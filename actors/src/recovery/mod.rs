@@ -9,7 +9,7 @@ mod vault;
 
 use std::fs;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use regnal_events::{Observation, Rulebook, State, codec};
 use regnal_storage::{
     DataDir, Log,
@@ -19,47 +19,57 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     backup::{Backup, back_up},
-    restore::{Restored, is_backup, record_discontinuity, restore, unpack},
+    restore::{Restored, Word, is_backup, restore, unpack},
 };
 
 /// Left in a data directory by a restore, until the node has logged it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Standing {
-    /// From the backup of a node that had stopped, and may never have run again.
-    Unverified,
-    /// Events are known to be missing, for this reason.
-    Behind(String),
-    /// Level with the published log.
-    Level,
-    /// The operator gave up on the missing events, for this reason.
-    Discontinuous(String),
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    /// How many events the log is known to have had, and how many it has.
+    known: u64,
+    held: u64,
+    /// Whether anything says that there were no more. A backup does not.
+    is_latest: bool,
+    /// Why the operator gave up on any that are missing.
+    discontinuity: Option<String>,
 }
 
 impl Standing {
-    pub fn read(data: &DataDir) -> Result<Option<Self>> {
-        let path = data.restored();
-        let read = || fs::read(&path).ok().and_then(|bytes| codec::unseal(&bytes));
-        Ok(path.exists().then(|| read().unwrap_or_else(|| Self::Behind(format!("{} is damaged", path.display())))))
+    /// One that is damaged is as doubtful as a backup.
+    pub fn read(data: &DataDir) -> Option<Self> {
+        let read = || fs::read(data.restored()).ok().and_then(|bytes| codec::unseal(&bytes)).unwrap_or_default();
+        data.restored().exists().then(read)
     }
 
-    pub(crate) fn write(&self, data: &DataDir) -> Result<()> {
+    fn write(&self, data: &DataDir) -> Result<()> {
         Ok(durable::write(&data.restored(), &codec::seal(self), Access::Owner)?)
     }
 
-    /// What the node must log as it starts, or why it may not.
-    pub(crate) fn observation<R: Rulebook>(self, data: &DataDir) -> Result<Observation<R>> {
-        Ok(match self {
-            Self::Behind(reason) => bail!("{}", Self::refusal(data, &reason)),
-            Self::Discontinuous(reason) => Observation::Restored { discontinuity: Some(reason) },
-            Self::Unverified | Self::Level => Observation::Restored { discontinuity: None },
-        })
+    pub(crate) fn is_discontinuous(&self) -> bool {
+        self.discontinuity.is_some()
     }
 
-    pub fn refusal(data: &DataDir, reason: &str) -> String {
+    /// Says why the node may not start.
+    pub fn check(&self, data: &DataDir) -> Result<()> {
+        let Self { known, held, is_latest, discontinuity: None } = self else { return Ok(()) };
+        ensure!(
+            held >= known,
+            Self::refusal(data, &format!("it once had {known} events, and only {held} can be found"))
+        );
+        ensure!(
+            is_latest,
+            "{}. If the old node has not run since the backup, say so with `regnal restore --data {} --latest`",
+            Self::refusal(data, "it comes from a backup"),
+            data.root().display()
+        );
+        Ok(())
+    }
+
+    pub(crate) fn refusal(data: &DataDir, reason: &str) -> String {
         let data = data.root().display();
         format!(
             "{data} may lack events that it has published, since {reason}. Bring them back with `regnal restore URL --data {data}`, \
-             from any copy of your latest export. If there is none, admit the loss with `regnal restore --data {data} --discontinuity REASON`"
+             from the export as it was last published. If there is none, admit the loss with `regnal restore --data {data} --discontinuity REASON`"
         )
     }
 
@@ -77,7 +87,9 @@ pub(crate) type Opened<R> = (Log, Option<State<R>>, Option<Observation<R>>);
 
 /// Damage names its remedy.
 pub(crate) fn open_log<R: Rulebook>(data: &DataDir) -> Result<Opened<R>> {
-    let restored = Standing::read(data)?.map(|standing| standing.observation(data)).transpose()?;
+    let standing = Standing::read(data);
+    standing.iter().try_for_each(|standing| standing.check(data))?;
+    let restored = standing.map(|Standing { discontinuity, .. }| Observation::Restored { discontinuity });
     let (log, state) = Log::open(data).map_err(|error| with_remedy(error, data))?;
     Ok((log, state, restored))
 }

@@ -50,7 +50,7 @@ pub(super) async fn check_anchor(
     subtensor: &Subtensor,
     Surroundings { data, notary, .. }: &Surroundings,
 ) -> Result<()> {
-    if !matches!(Standing::read(data)?, Some(Standing::Unverified | Standing::Level)) {
+    if Standing::read(data).is_none_or(|standing| standing.is_discontinuous()) {
         return Ok(());
     }
     let commitment =

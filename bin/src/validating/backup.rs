@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use regnal_actors::recovery::{self, Restored, Standing};
+use regnal_actors::recovery::{self, Restored, Word};
 use regnal_chain::wallet::Password;
 use regnal_storage::DataDir;
 use serde_json::json;
@@ -45,6 +45,9 @@ pub struct Backup {
 pub struct Restore {
     /// A backup, or an export or its URL [default: whatever in the data directory is sound]
     from: Option<PathBuf>,
+    /// Say that the old node has not run since the backup. If it has, this forks your history
+    #[arg(long)]
+    latest: bool,
     /// Go on without events that were published and are lost. This reason goes into the public log
     #[arg(long, value_name = "REASON")]
     discontinuity: Option<String>,
@@ -70,34 +73,36 @@ impl Backup {
         let prompts = ["A password for the backup: ", "And again: "];
         let backup = recovery::back_up(&data, &self.out, &self.common.password(&prompts)?)?;
         let (events, root) = (backup.checkpoint.size, backup.checkpoint.root);
-        output.record(&json!({"events": events, "root": root, "running": backup.was_running}))?;
+        output.record(&json!({"events": events, "root": root, "left_out": backup.left_out}))?;
         output.say(format_args!(
             "Backed up {events} events, with their evidence and packages, to {}",
             self.out.display()
         ))?;
         output
             .say("It names your holdouts, so keep it private. Your configuration, hotkey and datasets are not in it")?;
-        Ok(Verdict::Done)
+        if backup.left_out > 0 {
+            output.say(format_args!(
+                "{} files are damaged or missing, and were left out. Stop the node, and run `regnal restore`",
+                backup.left_out
+            ))?;
+        }
+        Ok(Verdict::of(backup.left_out == 0))
     }
 }
 
 impl Restore {
     pub fn run(self, output: Output) -> Result<Verdict> {
         let data = self.common.data()?;
-        let mut restored = match &self.from {
+        let word = Word { is_latest: self.latest, discontinuity: self.discontinuity };
+        let Restored { events, refusal, set_aside, lost } = match &self.from {
             Some(from) if recovery::is_backup(from) => {
-                recovery::unpack(from, &data, &self.common.password(&["The backup's password: "])?)?
+                recovery::unpack(from, &data, &self.common.password(&["The backup's password: "])?, word)?
             }
-            from => recovery::restore(&data, from.as_deref().map(open_log).transpose()?.as_ref())?,
+            from => recovery::restore(&data, from.as_deref().map(open_log).transpose()?.as_ref(), word)?,
         };
-        if let Some(reason) = &self.discontinuity {
-            recovery::record_discontinuity(&data, reason)?;
-            restored.standing = Standing::read(&data)?;
-        }
-
-        let Restored { events, standing, set_aside, lost } = restored;
-        let is_behind = matches!(standing, Some(Standing::Behind(_)));
-        output.record(&json!({"events": events, "ready": !is_behind, "lost_evidence": lost, "replaced": set_aside}))?;
+        output.record(
+            &json!({"events": events, "ready": refusal.is_none(), "lost_evidence": lost, "replaced": set_aside}),
+        )?;
         output.say(format_args!("{} holds {events} events", data.root().display()))?;
         if let Some(dir) = set_aside {
             output.say(format_args!("What was replaced is in {}, which you can delete", dir.display()))?;
@@ -105,11 +110,7 @@ impl Restore {
         if lost > 0 {
             output.say(format_args!("{lost} files of evidence are lost, which audits will note. If the current version's are among them, open a new one"))?;
         }
-        output.say(match standing {
-            Some(Standing::Behind(reason)) => format!("It will not start yet: {}", Standing::refusal(&data, &reason)),
-            Some(Standing::Unverified) => "It can start, provided that the old node has not run since this backup. If it has, restore its export too".into(),
-            _ => "It can start".into(),
-        })?;
+        output.say(refusal.map_or("It can start".into(), |refusal| format!("It will not start yet: {refusal}")))?;
         Ok(Verdict::Done)
     }
 }

@@ -84,9 +84,7 @@ pub fn of_node<R: Competition>(config: &NodeConfig) -> Checks {
 
 fn logged_state<R: Competition>(data: &DataDir) -> Result<Option<State<R>>> {
     Secret::read(data)?;
-    if let Some(recovery::Standing::Behind(reason)) = recovery::Standing::read(data)? {
-        bail!(recovery::Standing::refusal(data, &reason));
-    }
+    recovery::Standing::read(data).iter().try_for_each(|standing| standing.check(data))?;
     if !data.holds_log() {
         return Ok(None);
     }

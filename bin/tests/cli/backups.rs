@@ -25,12 +25,16 @@ fn a_stopped_node_moves_by_its_backup_which_holds_no_secret_in_the_clear() {
     );
 
     desk.run("backup models --data data").exits(2).says(&["holds other files"]);
-    desk.run("restore kept --data data").exits(2).says(&["empty directory"]);
+    desk.run("restore kept --data models").exits(2).says(&["an empty one"]);
     Ran::of(desk.command("restore kept --data moved").env("REGNAL_BACKUP_PASSWORD", "a guess"))
         .exits(2)
         .says(&["password"]);
-    desk.run("restore kept --data moved").exits(0).says(&["It can start"]);
     eventful(&desk, "");
+    for from in ["kept", "kept", "kept/export", "moved/export"] {
+        desk.run(&format!("restore {from} --data moved")).exits(0).says(&["will not start yet", "--latest"]);
+    }
+    desk.run("simulate s.toml --data moved").exits(2).says(&["comes from a backup"]);
+    desk.run("restore --data moved --latest").exits(0).says(&["It can start"]);
     desk.run("simulate s.toml --data moved").exits(0).says(&["restored"]);
     assert_eq!(desk.reigns("moved"), EVENTFUL_REIGNS);
     desk.run("audit moved --against data").exits(0);
@@ -52,6 +56,55 @@ fn a_store_or_an_export_that_is_gone_is_made_again_from_the_other() {
         desk.run("simulate s.toml --data data").exits(0);
         desk.run("audit data --against published").exits(0);
     }
+}
+
+/// `kept` and `early` are a backup and an export from part of the way.
+fn with_early_copies() -> Desk {
+    let desk = Desk::furnished();
+    eventful(&desk, "until = 400\n");
+    desk.run("simulate s.toml --data data").exits(0);
+    desk.run("backup kept --data data").exits(0);
+    desk.copy("data/export", "early");
+    eventful(&desk, "");
+    desk.run("simulate s.toml --data data").exits(0);
+    desk
+}
+
+#[test]
+fn no_restore_leaves_a_shorter_log_free_to_start() {
+    let desk = with_early_copies();
+    desk.copy("data", "sound");
+    fs::remove_file(desk.path("data/head")).unwrap();
+    desk.copy("early", "data/export");
+    desk.run("restore --data data").exits(0);
+    assert_eq!(desk.reigns("data/export"), EVENTFUL_REIGNS);
+
+    ["data/log", "data/export/events"].iter().for_each(|part| fs::remove_dir_all(desk.path(part)).unwrap());
+    for again in ["early", "early", "kept --latest"] {
+        desk.run(&format!("restore {again} --data data")).exits(0).says(&["will not start yet", "it once had"]);
+    }
+    desk.run("backup behind --data data").exits(0);
+    desk.run("restore behind --data moved --latest").exits(0).says(&["it once had"]);
+    let mended = desk.run("restore sound --data moved --json").exits(0).lines().remove(0);
+    assert!(mended["ready"] == true && mended["lost_evidence"] == 0, "{mended}");
+}
+
+#[test]
+fn damage_never_spreads_to_a_backup_and_the_backup_mends_it_in_place() {
+    let desk = with_early_copies();
+    desk.run("backup kept --data data").exits(0);
+    let evidence = files(&desk.path("data/evidence"));
+    evidence.iter().for_each(|file| fs::write(file, "damaged").unwrap());
+    ["data/packages", "data/export/samples"].iter().for_each(|part| fs::remove_dir_all(desk.path(part)).unwrap());
+    desk.run("backup kept --data data").exits(0);
+    desk.run("backup other --data data").exits(1).says(&["were left out", "regnal restore"]);
+
+    fs::remove_file(desk.path("data/simulation/secret")).unwrap();
+    desk.run("simulate s.toml --data data").exits(2).says(&["regnal restore BACKUP"]);
+    desk.run("restore kept --data data").exits(0).says(&["It can start"]);
+    assert!(!files(&desk.path("data/packages")).is_empty());
+    desk.run("audit data --rerun 5 --store data/simulation/packages").exits(0).says(&["100.0%", "Rerun:"]);
+    desk.run("backup other --data data").exits(0);
 }
 
 /// Backs up a running node, which then crowns bob, publishes that and loses its disk.
@@ -115,6 +168,6 @@ fn shared_an_anchor_on_chain_stops_a_stale_backup_from_starting() {
     subnet.advance("an anchor", |subnet| subnet.ledger().best() > until);
     subnet.stop();
     fs::remove_dir_all(subnet.desk.path("data")).unwrap();
-    subnet.desk.run("restore kept").exits(0).says(&["provided that"]);
+    subnet.desk.run("restore kept --latest").exits(0).says(&["It can start"]);
     subnet.desk.run("run").exits(2).says(&["it has anchored", "regnal restore URL"]);
 }

@@ -16,12 +16,32 @@ pub fn copy<R: Rulebook, E: From<Error>>(
     out: &Path,
     more: impl FnOnce(&Inventory) -> Result<(), E>,
 ) -> Result<(), E> {
+    copy_or::<R, E>(history, out, Err, more)
+}
+
+/// Copies the events and every file that is sound, and counts those that are not.
+pub fn salvage<R: Rulebook>(history: &History, out: &Path) -> Result<usize> {
+    let mut unsound = 0;
+    let count = |_| {
+        unsound += 1;
+        Ok(())
+    };
+    copy_or::<R, Error>(history, out, count, |_| Ok(())).map(|()| unsound)
+}
+
+fn copy_or<R: Rulebook, E: From<Error>>(
+    history: &History,
+    out: &Path,
+    mut on_damage: impl FnMut(Error) -> Result<()>,
+    more: impl FnOnce(&Inventory) -> Result<(), E>,
+) -> Result<(), E> {
     let mut writer = Writer::open(out, &history.attested().identity)?;
     writer.check_source(&history.export)?;
     let inventory = inventory::<R>(&history.export)?;
-    let copy = |folder: Folder, digest: &Digest| match history.copy_published(folder, digest, &folder.of(out))? {
-        true => Ok(()),
-        false => Err(Error::Damaged(format!("{}/{digest} is missing", folder.name()))),
+    let mut copy = |folder: Folder, digest: &Digest| match history.copy_published(folder, digest, &folder.of(out)) {
+        Ok(false) => on_damage(Error::Damaged(format!("{}/{digest} is missing", folder.name()))),
+        Err(error) if error.is_damage() => on_damage(error),
+        copied => copied.map(drop),
     };
     for sealed in inventory.evidence.iter().filter(|sealed| !inventory.lost.contains(&sealed.digest)) {
         let Some(&has_samples) = inventory.released.get(&sealed.seal) else { continue };

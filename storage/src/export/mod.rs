@@ -13,7 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use self::copy::copy;
+pub use self::copy::{copy, salvage};
 use crate::{
     At, Attested, Batch, Checkpoint, Error, Files, Frontier, Identity, Notary, Result, Source,
     durable::{self, Access},
@@ -76,7 +76,7 @@ impl Export {
         Attested::open(Self::identity_in(dir)?, &read_part(&dir.join("checkpoint"))?)
     }
 
-    pub(crate) fn identity_in(dir: &Path) -> Result<Identity> {
+    pub fn identity_in(dir: &Path) -> Result<Identity> {
         Identity::parse(&read_part(&dir.join("identity"))?)
     }
 
