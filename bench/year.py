@@ -53,7 +53,7 @@ def main() -> None:
             for line in node.stdout or []:
                 peak = max(peak, resident_mib(node.pid))
                 block = int(line.split()[1]) if line.startswith("block") else 0
-                if block >= quarter * options.weeks * BLOCKS_A_WEEK / 4 - 7200:
+                if quarter <= 4 and block >= (quarter * options.weeks / 4 - 1) * BLOCKS_A_WEEK:
                     events = int((work / "data/export/checkpoint").read_text().splitlines()[1])
                     store, export = disk_mib(work / "data/log"), disk_mib(work / "data/export/events")
                     print(

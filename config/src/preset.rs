@@ -34,16 +34,30 @@ impl Preset {
                 self.name
             )));
         }
-        let mut table: Table = self.text.parse().expect("presets are TOML");
-        for Override(changes) in overrides {
-            merge(&mut table, changes, "")?;
-        }
-        let rules = table.try_into().map_err(|error: toml::de::Error| {
-            Error(format!("a rule has a wrong value: {}", error.to_string().trim()))
-        })?;
-        R::validate(&rules).map_err(|unfit| Error(unfit.0))?;
-        Ok(rules)
+        lay_over::<R>(self.text.parse().expect("presets are TOML"), overrides)
     }
+}
+
+impl Override {
+    /// Rules that a log gives, with each override laid over them.
+    pub fn amend<R: Rulebook>(rules: &R::Rules, overrides: &[Self]) -> Result<R::Rules, Error> {
+        let table = Table::try_from(rules).map_err(|error| Error(format!("these rules cannot be changed: {error}")))?;
+        lay_over::<R>(table, overrides)
+    }
+}
+
+fn lay_over<'a, R: Rulebook>(
+    mut table: Table,
+    overrides: impl IntoIterator<Item = &'a Override>,
+) -> Result<R::Rules, Error> {
+    for Override(changes) in overrides {
+        merge(&mut table, changes, "")?;
+    }
+    let rules = table
+        .try_into()
+        .map_err(|error: toml::de::Error| Error(format!("a rule has a wrong value: {}", error.to_string().trim())))?;
+    R::validate(&rules).map_err(|unfit| Error(unfit.0))?;
+    Ok(rules)
 }
 
 fn merge(table: &mut Table, changes: &Table, prefix: &str) -> Result<(), Error> {

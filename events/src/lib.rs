@@ -26,6 +26,7 @@ mod state;
 mod story;
 mod units;
 pub mod weights;
+mod what_if;
 
 pub use anchor::Anchor;
 pub use digest::Digest;
@@ -38,6 +39,7 @@ pub use signature::{SIGNING_CONTEXT, Signature};
 pub use state::State;
 pub use story::rule_changes;
 pub use units::{Block, Blocks, Uid, Working};
+pub use what_if::{Timeline, WhatIf};
 
 /// Differs between any two builds whose states could differ.
 pub const FOLD_FINGERPRINT: &str = env!("FOLD_FINGERPRINT");

@@ -126,6 +126,14 @@ pub trait Rulebook: Stored {
         None
     }
 
+    /// What an event that is about to be applied means for a hotkey, beyond its own sentence.
+    fn reason(&self, _chain: &Chain, _event: &Event<Self>, _hotkey: &Hotkey) -> Option<String> {
+        None
+    }
+    /// What a hotkey waits for and why it earns what it does, as sentences.
+    fn standing(&self, _chain: &Chain, _hotkey: &Hotkey) -> Vec<String> {
+        Vec::new()
+    }
     /// The miner whom a verdict names.
     fn subject(_verdict: &Self::Verdict) -> Option<Hotkey> {
         None

@@ -1,12 +1,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use regnal_events::{Block, Event, Observation, Reign, Rulebook, with_rulebook};
-use regnal_storage::{
-    Source,
-    replay::{Replayed, rulebook_of},
-};
+use regnal_events::{Block, Hotkey, Reign, Rulebook, with_rulebook};
+use regnal_storage::replay::rulebook_of;
+use serde::Serialize;
 
+use super::moment::{AtArg, Calendar, Utc};
 use crate::output::{Output, Verdict};
 
 /// List a log's reigns, oldest first
@@ -15,32 +14,44 @@ use crate::output::{Output, Verdict};
 pub struct History {
     /// A data directory, an export, or the URL of one
     log: PathBuf,
-    /// As things stood at the end of this block
-    #[arg(long, value_name = "BLOCK")]
-    at: Option<u64>,
+    #[command(flatten)]
+    at: AtArg,
+    /// Only this lane's, such as image
+    #[arg(long)]
+    lane: Option<String>,
+    /// Only this hotkey's
+    #[arg(long, value_name = "SS58")]
+    hotkey: Option<Hotkey>,
+}
+
+#[derive(Serialize)]
+struct Dated<'a> {
+    #[serde(flatten)]
+    reign: &'a Reign,
+    from_utc: Option<Utc>,
+    to_utc: Option<Utc>,
 }
 
 impl History {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let history = crate::places::open_log(&self.log)?;
-        let source = history.source();
-        let until = Block(self.at.unwrap_or(u64::MAX));
-        show(&with_rulebook!(rulebook_of(source)?.as_str(), R => reigns::<R>(source, until)?), output)?;
-        Ok(Verdict::Done)
+        let (history, mut calendar) = (crate::places::open_log(&self.log)?, Calendar::default());
+        let mut reigns = with_rulebook!(rulebook_of(history.source())?.as_str(), R => {
+            Rulebook::reigns(self.at.walk::<R>(history.source(), |_, state, event| calendar.see(state, event))?.rulebook())
+        });
+        reigns.retain(|reign| {
+            self.lane.as_ref().is_none_or(|lane| lane.eq_ignore_ascii_case(&reign.lane))
+                && self.hotkey.is_none_or(|hotkey| hotkey == reign.hotkey)
+        });
+        show(&reigns, &calendar, output).map(|()| Verdict::Done)
     }
 }
 
-fn reigns<R: Rulebook>(source: &dyn Source, until: Block) -> Result<Vec<Reign>> {
-    let mut is_past = false;
-    let replayed = Replayed::<R>::default().finish(source, |_, event| {
-        is_past |= matches!(event, Event::Observed(Observation::Block { header, .. }) if header.number > until);
-        !is_past
-    })?;
-    Ok(replayed.state.map(|state| state.rulebook().reigns()).unwrap_or_default())
-}
-
-pub fn show(reigns: &[Reign], output: Output) -> Result<()> {
-    reigns.iter().try_for_each(|reign| output.record(reign))?;
+pub fn show(reigns: &[Reign], calendar: &Calendar, output: Output) -> Result<()> {
+    for reign in reigns {
+        let (from_utc, to_utc) =
+            (calendar.time(reign.from_block), reign.to_block.and_then(|block| calendar.time(block)));
+        output.record(&Dated { reign, from_utc, to_utc })?;
+    }
     if reigns.is_empty() {
         return output.say("Nobody has been crowned.");
     }
@@ -48,8 +59,8 @@ pub fn show(reigns: &[Reign], output: Output) -> Result<()> {
         let blocks = match (reign.adopted, reign.to_block) {
             (true, Some(Block(0))) => "before the log".into(),
             (adopted, to) => {
-                let from = if adopted { "before the log".into() } else { reign.from_block.to_string() };
-                format!("{from} to {}", to.map_or("now".into(), |block| block.to_string()))
+                let from = if adopted { "before the log".into() } else { calendar.tell(reign.from_block) };
+                format!("{from} to {}", to.map_or("now".into(), |block| calendar.tell(block)))
             }
         };
         let score = match (reign.adopted, reign.voided) {

@@ -1,8 +1,12 @@
 //! The commands that need no engine.
 
+mod diff;
+mod explain;
 mod export;
 pub mod history;
+pub mod moment;
 pub mod score;
+mod what_if;
 
 use anyhow::Result;
 
@@ -15,6 +19,9 @@ use crate::{
 pub enum Command {
     Score(score::Score),
     History(history::History),
+    Explain(explain::Explain),
+    WhatIf(what_if::Suppose),
+    Diff(diff::Diff),
     Export(export::Export),
     Audit(Box<auditing::Audit>),
     Receipt(auditing::receipt::Issue),
@@ -26,6 +33,9 @@ impl Command {
         match self {
             Self::Score(score) => score.run(output),
             Self::History(history) => history.run(output),
+            Self::Explain(explain) => explain.run(output),
+            Self::WhatIf(what_if) => what_if.run(output),
+            Self::Diff(diff) => diff.run(output),
             Self::Export(export) => export.run(output),
             Self::Audit(audit) => audit.run(output),
             Self::Receipt(receipt) => receipt.run(output),

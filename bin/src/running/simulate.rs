@@ -58,7 +58,7 @@ impl Simulate {
 
 fn summarise<R: Competition>(state: &State<R>, surroundings: &Surroundings, output: Output) -> Result<Verdict> {
     output.say("")?;
-    history::show(&Rulebook::reigns(state.rulebook()), output)?;
+    history::show(&Rulebook::reigns(state.rulebook()), &Default::default(), output)?;
     let payout = state.payout();
     let paid = payout.shares.iter().map(|(hotkey, share)| vec![surroundings.name(hotkey), percent(*share)]);
     output.table(

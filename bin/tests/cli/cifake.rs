@@ -48,6 +48,8 @@ fn shared_scenario_has_its_stated_outcome() {
         "resnet-final leads the king by 0.0050, short of the margin",
         "erin's resnet-early is refused: it is a copy",
     ]);
+    let supposed = desk.run("what-if data --set crown.margin=0.001 --json").exits(0).lines();
+    assert!(supposed[2]["model"] == "resnet-final" && supposed[2]["to_block"].is_null(), "{supposed:?}");
     desk.run("export data public").exits(0);
     for log in ["data", "public"] {
         assert_eq!(desk.reigns(log), ["convnext-tiny 22-402", "resnet-early 402-null"]);

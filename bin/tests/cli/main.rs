@@ -18,6 +18,7 @@ mod hostile;
 mod miner;
 mod node;
 mod operator;
+mod researcher;
 mod sdk;
 mod subnet;
 mod validator;

@@ -74,7 +74,7 @@ impl Metrics {
         }
 
         let total: f64 = row_sums(&confusion).iter().sum();
-        let baseline = (classes as f64 - 1.0) / classes as f64;
+        let baseline = multiclass_baseline(classes);
         let (gorodkin_mcc, binary_mcc) = (mcc(&confusion), mcc(&collapsed));
         let multiclass_brier = mean(brier, total).unwrap_or(baseline);
         let binary_brier = mean(binary_brier, total).unwrap_or(BINARY_BASELINE);
@@ -95,6 +95,16 @@ impl Metrics {
         }
     }
 
+    /// How the pass score comes about, as the rest of a sentence.
+    pub(super) fn arithmetic(&self, scoring: Scoring) -> String {
+        let (mcc, brier, score) = self.scored(scoring);
+        let baseline =
+            if scoring == Scoring::Binary { BINARY_BASELINE } else { multiclass_baseline(self.confusion.len()) };
+        format!(
+            "an MCC of {mcc:.4} and a Brier score of {brier:.4}, so √((({mcc:.4} + 1) / 2)^{MCC_EXPONENT} × max(0, 1 − {brier:.4} / {baseline:.4})^{BRIER_EXPONENT}) = {score:.4}"
+        )
+    }
+
     /// The MCC, Brier score and pass score that count in a lane.
     pub fn scored(&self, scoring: Scoring) -> (f64, f64, f64) {
         match scoring {
@@ -102,6 +112,11 @@ impl Metrics {
             Scoring::Multiclass => (self.gorodkin_mcc, self.multiclass_brier, self.multiclass_sn34_score),
         }
     }
+}
+
+/// The Brier score of guessing evenly.
+fn multiclass_baseline(classes: usize) -> f64 {
+    (classes as f64 - 1.0) / classes as f64
 }
 
 fn add_row(matrix: &mut [Vec<f64>], row: usize, weight: f64, counts: impl IntoIterator<Item = f64>) {

@@ -15,6 +15,7 @@ mod measurement;
 pub mod metrics;
 mod orders;
 pub mod payout;
+mod reasons;
 mod remarks;
 mod rules;
 mod runs;
@@ -73,6 +74,10 @@ impl Gas {
     /// The current benchmark version.
     pub fn window(&self, lane: Lane) -> Option<&Window> {
         self.thrones.get(&lane).filter(|throne| !throne.is_withdrawn)?.window.as_ref()
+    }
+
+    fn is_payable(&self, chain: &Chain, hotkey: &Hotkey) -> bool {
+        chain.uid(hotkey).is_some() && !self.blocked.contains(hotkey)
     }
 
     fn submit(&mut self, chain: &Chain, submission: Submission, fields: &[Vec<u8>]) {
@@ -260,7 +265,7 @@ impl Rulebook for Gas {
             .iter()
             .map(|(lane, throne)| (*lane, throne.ranks(chain, self.rules.crown.ranks.len())))
             .collect();
-        let is_payable = |hotkey: &Hotkey| chain.uid(hotkey).is_some() && !self.blocked.contains(hotkey);
+        let is_payable = |hotkey: &Hotkey| self.is_payable(chain, hotkey);
         payout::payout(&self.rules.split, &self.rules.crown.ranks, &kings, &BTreeMap::new(), is_payable)
     }
 
@@ -300,6 +305,14 @@ impl Rulebook for Gas {
 
     fn remark(&self, event: &Event<Self>) -> Option<Remark> {
         self.remark_on(event)
+    }
+
+    fn reason(&self, chain: &Chain, event: &Event<Self>, hotkey: &Hotkey) -> Option<String> {
+        self.reason_for(chain, event, hotkey)
+    }
+
+    fn standing(&self, chain: &Chain, hotkey: &Hotkey) -> Vec<String> {
+        self.standing_of(chain, hotkey)
     }
 
     fn subject(verdict: &Verdict) -> Option<Hotkey> {

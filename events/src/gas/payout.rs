@@ -17,11 +17,9 @@ pub fn payout(
     let mut payout = Payout::default();
     for &lane in Lane::ALL {
         let kings = kings.get(&lane).map_or(&[][..], Vec::as_slice);
-        let king = kings.first().filter(can_earn);
-        for (rank, part) in ranks.iter().enumerate() {
+        for (part, payee) in ranks.iter().zip(payees(kings, ranks.len(), &is_payable)) {
             let share = split.share(lane) * part;
-            // Nobody moves up: an empty or abandoned rank is the king's, or else it burns.
-            match kings.get(rank).filter(can_earn).or(king) {
+            match payee {
                 Some(hotkey) => payout.pay(*hotkey, share),
                 None => payout.burn += share,
             }
@@ -39,6 +37,15 @@ pub fn payout(
         payout.pay(*hotkey, split.generator * score / total);
     }
     payout
+}
+
+/// Who is paid for each rank. Nobody moves up: an empty or abandoned rank is the king's, or else it burns.
+pub(super) fn payees(
+    kings: &[Hotkey],
+    ranks: usize,
+    is_payable: impl Fn(&Hotkey) -> bool,
+) -> impl Iterator<Item = Option<&Hotkey>> {
+    (0..ranks).map(move |rank| kings.get(rank).into_iter().chain(kings.first()).find(|hotkey| is_payable(hotkey)))
 }
 
 /// The first `count` different hotkeys.

@@ -87,10 +87,12 @@ impl Throne {
     }
 
     pub fn score(&self, window: &Window, measurement: &Measurement) -> f64 {
-        let score = |(rules, scoring): &_| {
-            Score::of(rules, *scoring, window.classes, &measurement.parts(window), &[]).sn34_score
-        };
-        self.formula.as_ref().map_or(0.0, score)
+        self.full_score(window, measurement).map_or(0.0, |(score, _)| score.sn34_score)
+    }
+
+    pub fn full_score(&self, window: &Window, measurement: &Measurement) -> Option<(Score, Scoring)> {
+        let (rules, scoring) = self.formula.as_ref()?;
+        Some((Score::of(rules, *scoring, window.classes, &measurement.parts(window), &[]), *scoring))
     }
 
     pub fn crown(

@@ -1,0 +1,141 @@
+use std::{cell::Cell, path::PathBuf};
+
+use anyhow::Result;
+use regnal_events::{Block, Event, Hotkey, Observation, Rulebook, State, chain::Change, with_rulebook};
+use regnal_storage::{Source, replay::rulebook_of};
+use serde::Serialize;
+
+use super::moment::{AtArg, Utc};
+use crate::output::{Output, Verdict, percent};
+
+/// Say why a hotkey is waiting, was refused, lost, or is paid what it is
+#[derive(clap::Args)]
+#[command(after_help = "Example: regnal explain https://example.org/log 5FHn...")]
+pub struct Explain {
+    /// A data directory, an export, or the URL of one
+    log: PathBuf,
+    /// The miner's hotkey
+    hotkey: Hotkey,
+    #[command(flatten)]
+    at: AtArg,
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    hotkey: Hotkey,
+    block: Block,
+    utc: Option<Utc>,
+    /// Of the subnet's emission, by the rules.
+    share: f64,
+    standing: Vec<String>,
+    events: Vec<Step>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    event: u64,
+    block: Block,
+    utc: Option<Utc>,
+    text: String,
+}
+
+impl Explain {
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        let history = crate::places::open_log(&self.log)?;
+        let source = history.source();
+        let explanation = with_rulebook!(rulebook_of(source)?.as_str(), R => self.explain::<R>(source)?);
+        output.record(&explanation)?;
+        let Explanation { hotkey, block, utc, standing, events, .. } = &explanation;
+        let when =
+            |block: &Block, utc: &Option<Utc>| utc.map_or("the start".into(), |utc| format!("block {block} ({utc})"));
+        if events.is_empty() {
+            output.say(format_args!(
+                "Up to {}, the log has nothing on {hotkey}. Is it a hotkey of this subnet?",
+                when(block, utc)
+            ))?;
+            return Ok(Verdict::Negative);
+        }
+        output.say(format_args!("{hotkey}, at {}:", when(block, utc)))?;
+        standing.iter().try_for_each(|sentence| output.say(format_args!("  {sentence}.")))?;
+        for steps in events.chunk_by(|a, b| a.block == b.block) {
+            output.say("")?;
+            output.say(format_args!("At {}:", when(&steps[0].block, &steps[0].utc)))?;
+            steps
+                .iter()
+                .try_for_each(|Step { event, text, .. }| output.say(format_args!("  {text}. [event {event}]")))?;
+        }
+        Ok(Verdict::Done)
+    }
+
+    fn explain<R: Rulebook>(&self, source: &dyn Source) -> Result<Explanation> {
+        let (hotkey, address, mut events) = (self.hotkey, self.hotkey.to_string(), Vec::new());
+        let state = self.at.walk::<R>(source, |index, state, event| {
+            let header = if let Event::Observed(Observation::Block { header, .. }) = event {
+                Some(header)
+            } else {
+                state.chain().head()
+            };
+            let sentences = [
+                registration(event, hotkey),
+                state.rulebook().reason(state.chain(), event, &hotkey),
+                mention(state, event, hotkey, &address),
+            ];
+            events.extend(sentences.into_iter().flatten().map(|text| Step {
+                event: index,
+                block: header.map(|header| header.number).unwrap_or_default(),
+                utc: header.map(Utc::of),
+                text,
+            }));
+        })?;
+        let (chain, share) = (state.chain(), state.payout().shares.get(&hotkey).copied().unwrap_or(0.0));
+        let standing = standing(&state, hotkey, &address, share);
+        Ok(Explanation { hotkey, block: chain.block(), utc: chain.head().map(Utc::of), share, standing, events })
+    }
+}
+
+fn registration<R: Rulebook>(event: &Event<R>, hotkey: Hotkey) -> Option<String> {
+    let Event::Observed(Observation::Block { changes, .. }) = event else { return None };
+    changes.iter().find_map(|change| match change {
+        Change::Registered { hotkey: new, uid } if *new == hotkey => {
+            Some(format!("It is registered, with uid {}", uid.0))
+        }
+        _ => None,
+    })
+}
+
+/// The event's own sentence, if that names the hotkey.
+fn mention<R: Rulebook>(state: &State<R>, event: &Event<R>, hotkey: Hotkey, address: &str) -> Option<String> {
+    // Writing an address is slow, and most sentences are of others.
+    let is_named = Cell::new(false);
+    let draft = state.tell(event, &|named| {
+        is_named.set(is_named.get() || *named == hotkey);
+        String::new()
+    })?;
+    let short = |named: &Hotkey| format!("{:.8}", named.to_string());
+    (is_named.get() || draft.contains(address)).then(|| state.tell(event, &short))?
+}
+
+fn standing<R: Rulebook>(state: &State<R>, hotkey: Hotkey, address: &str, share: f64) -> Vec<String> {
+    let (chain, mut sentences) = (state.chain(), state.rulebook().standing(state.chain(), &hotkey));
+    for owed in state.owed().into_iter().filter(|owed| owed.key.to_string().contains(address)) {
+        sentences.extend(owed.trouble.map(|trouble| {
+            format!("The validator's job for it has failed {} times ({}), which costs it nothing. The next try is at block {}", trouble.failures, trouble.reason, owed.from)
+        }));
+    }
+    sentences.extend(chain.is_paused().then(|| "The operator has paused evaluation".into()));
+    sentences.extend(state.is_burning().then(|| "The operator is burning all emission".into()));
+    let Some(uid) = chain.uid(&hotkey) else {
+        sentences.push("It is not registered, so it cannot be paid".into());
+        return sentences;
+    };
+    let applied = state.sending().applied.as_ref().map(|(block, row)| {
+        let total: f64 = row.iter().map(|(_, weight)| f64::from(*weight)).sum();
+        let own = row.iter().find(|(paid, _)| *paid == uid).map_or(0.0, |(_, weight)| f64::from(*weight));
+        format!(
+            ", and the validator's weights on chain, from block {block}, give its uid {}",
+            percent(own / total.max(1.0))
+        )
+    });
+    sentences.push(format!("The rules pay it {}{}", percent(share), applied.unwrap_or_default()));
+    sentences
+}
