@@ -9,6 +9,7 @@ mod output;
 mod places;
 mod reading;
 mod report;
+mod research;
 mod rulebooks;
 #[cfg(feature = "node")]
 mod running;

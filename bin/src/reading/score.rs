@@ -31,6 +31,9 @@ pub struct Score {
 #[derive(Serialize, Deserialize)]
 pub struct Line {
     pub dataset: String,
+    /// Pairs it with the same sample in another file.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "any_name")]
+    pub sample: Option<String>,
     pub label: Label,
     /// `null` for a sample that could not be decoded.
     #[serde(deserialize_with = "Option::deserialize")]
@@ -48,6 +51,11 @@ pub struct Line {
 pub enum Label {
     Index(usize),
     Name(String),
+}
+
+fn any_name<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let name = Option::<serde_json::Value>::deserialize(deserializer)?;
+    Ok(name.map(|name| name.as_str().map_or_else(|| name.to_string(), Into::into)))
 }
 
 /// Whether it is of the robustness pass, then its dataset, group and label.
@@ -80,30 +88,40 @@ impl Score {
 
 fn tally(text: &str, classes: &[MediaType]) -> Result<Tallies> {
     let mut tallies = Tallies::new();
-    let lines = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter::<Line>();
-    for (number, line) in (1..).zip(lines) {
-        let line = line.map_err(|error| anyhow!("{error}; {FORMAT}"))?;
-        add(&mut tallies, line, classes).with_context(|| format!("sample {number}"))?;
-    }
+    Line::each(text, classes, |line, group, label| {
+        let tally = tallies.entry((line.aug, line.dataset, group, label)).or_default();
+        match line.logits {
+            Some(logits) => tally.add(classes.len(), label, &logits),
+            None => tally.skipped += 1,
+        }
+    })?;
     Ok(tallies)
 }
 
-fn add(tallies: &mut Tallies, line: Line, classes: &[MediaType]) -> Result<()> {
-    let label = match line.label {
-        Label::Index(index) => Some(index).filter(|index| *index < classes.len()),
-        Label::Name(name) => name.parse::<MediaType>().map_err(anyhow::Error::msg)?.label(classes),
-    };
-    let label = label
-        .with_context(|| format!("its label is not one of this lane's {} classes; check --lane", classes.len()))?;
-    let group =
-        line.group.map_or(Ok(Group::of_dataset(&line.dataset)), |group| group.parse()).map_err(anyhow::Error::msg)?;
-    let tally = tallies.entry((line.aug, line.dataset, group, label)).or_default();
-    match line.logits {
-        Some(logits) => {
-            ensure!(!logits.is_empty(), "its logits are empty; write null for a sample that was skipped");
-            tally.add(classes.len(), label, &logits);
+impl Line {
+    /// Gives each line of a file, with its group and the index of its label.
+    pub fn each(text: &str, classes: &[MediaType], mut take: impl FnMut(Self, Group, usize)) -> Result<()> {
+        let lines = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter::<Self>();
+        for (number, line) in (1..).zip(lines) {
+            let line = line.map_err(|error| anyhow!("{error}; {FORMAT}"))?;
+            let (group, label) = line.check(classes).with_context(|| format!("sample {number}"))?;
+            take(line, group, label);
         }
-        None => tally.skipped += 1,
+        Ok(())
     }
-    Ok(())
+
+    fn check(&self, classes: &[MediaType]) -> Result<(Group, usize)> {
+        let label = match &self.label {
+            Label::Index(index) => Some(*index).filter(|index| *index < classes.len()),
+            Label::Name(name) => name.parse::<MediaType>().map_err(anyhow::Error::msg)?.label(classes),
+        };
+        let label = label
+            .with_context(|| format!("its label is not one of this lane's {} classes; check --lane", classes.len()))?;
+        let group = self.group.as_ref().map_or(Ok(Group::of_dataset(&self.dataset)), |group| group.parse());
+        ensure!(
+            self.logits.as_ref().is_none_or(|logits| !logits.is_empty()),
+            "its logits are empty; write null for a sample that was skipped"
+        );
+        Ok((group.map_err(anyhow::Error::msg)?, label))
+    }
 }

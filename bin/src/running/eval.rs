@@ -178,23 +178,18 @@ fn file_stem(model: &str) -> String {
 }
 
 fn write_outputs(path: &Path, manifest: &Manifest, window: &Window, outputs: &Outputs) -> Result<()> {
-    #[derive(Serialize)]
-    struct Sampled {
-        sample: Digest,
-        #[serde(flatten)]
-        line: Line,
-    }
     let (names, mut text): (Vec<_>, _) = (manifest.dataset_names().collect(), String::new());
     for row in &outputs.rows {
         let logits = if let SampleOutput::Logits(logits) = &row.output { Some(metrics::widen(logits)) } else { None };
         let line = Line {
             dataset: names[row.dataset].into(),
+            sample: Some(row.sample.to_string()),
             label: Label::Index(window.datasets[row.dataset].label),
             logits,
             aug: false,
             group: None,
         };
-        text += &(serde_json::to_string(&Sampled { sample: row.sample, line })? + "\n");
+        text += &(serde_json::to_string(&line)? + "\n");
     }
     fs::create_dir_all(path.with_file_name(""))
         .and_then(|()| fs::write(path, text))

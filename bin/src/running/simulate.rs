@@ -12,7 +12,7 @@ use regnal_storage::DataDir;
 use super::progress::Bar;
 use crate::{
     output::{Output, Verdict, percent, printable},
-    reading::history,
+    research::history,
 };
 
 /// Run the real node on an embedded chain, with scripted submissions. Run again, it resumes

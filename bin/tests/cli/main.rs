@@ -20,6 +20,7 @@ mod node;
 mod operator;
 mod researcher;
 mod sdk;
+mod statistics;
 mod subnet;
 mod validator;
 mod web;

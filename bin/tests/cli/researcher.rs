@@ -51,6 +51,16 @@ fn history_stops_at_a_block_or_a_date_and_filters() {
 }
 
 #[test]
+fn what_if_keeps_a_deadline_that_falls_in_a_block_that_the_log_left_out() {
+    let desk = Desk::furnished();
+    let suites = "[[suite]]\nblock = 0\npath = 'week-1.yaml'\n[[suite]]\nblock = 100\npath = 'week-2.yaml'\n";
+    desk.write("s.toml", format!("rules = 'gas'\nrun_blocks = 9\n{suites}{}", submit(10, "bob", "models/resnet")));
+    desk.run("simulate s.toml --data data").exits(0);
+    assert!(desk.run("history data --json").lines()[0]["to_block"].is_null());
+    assert_eq!(desk.run("what-if data --set crown.defence_blocks=4 --json").exits(0).lines()[0]["to_block"], 104);
+}
+
+#[test]
 fn what_if_equals_a_real_run_under_those_rules_and_invents_no_run() {
     let desk = Desk::furnished();
     eventful(&desk, "");
@@ -62,9 +72,6 @@ fn what_if_equals_a_real_run_under_those_rules_and_invents_no_run() {
         );
     }
     desk.run("what-if data --set crown.margn=1").exits(2).says(&["crown.margin"]);
-    // A defence that lapses does so in a block that the log left out.
-    let lapsed = desk.run("what-if data --set crown.defence_blocks=1 --json").exits(0);
-    assert_eq!(lapsed.lines().len(), 2);
 
     let desk = honest();
     let scenario = std::fs::read_to_string(desk.path("s.toml")).unwrap();

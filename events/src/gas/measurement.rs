@@ -91,6 +91,19 @@ impl Tally {
     }
 }
 
+impl std::ops::AddAssign<&Self> for Tally {
+    #[inline]
+    fn add_assign(&mut self, other: &Self) {
+        self.predicted.iter_mut().zip(other.predicted).for_each(|(count, more)| *count = count.wrapping_add(more));
+        self.flagged = self.flagged.wrapping_add(other.flagged);
+        self.skipped = self.skipped.wrapping_add(other.skipped);
+        self.unreached = self.unreached.wrapping_add(other.unreached);
+        self.brier += other.brier;
+        self.binary_brier += other.binary_brier;
+        self.cross_entropy += other.cross_entropy;
+    }
+}
+
 impl Outputs {
     pub fn measure(&self, window: &Window) -> Measurement {
         let mut tallies = vec![Tally::default(); window.datasets.len()];

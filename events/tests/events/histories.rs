@@ -131,7 +131,7 @@ pub fn history(seed: u64) -> Subnet {
 }
 
 #[test]
-fn replay_equals_the_live_state_and_the_audit_agrees() {
+fn replay_equals_the_live_state_and_the_audit_and_an_unchanged_what_if_agree() {
     let mut reigns = 0;
     for seed in 0..100 {
         let (subnet, mut rng) = (history(seed), Rng::with_seed(seed));
@@ -146,6 +146,16 @@ fn replay_equals_the_live_state_and_the_audit_agrees() {
         }
         assert_eq!(replayed, subnet.state, "seed {seed}");
         assert_eq!(findings(&subnet.log), [], "seed {seed}");
+        let Event::Genesis { rules, .. } = &subnet.log[0] else { panic!() };
+        let unchanged = |rules: &regnal_events::gas::Rules| Ok(rules.clone());
+        let mut what_if = regnal_events::WhatIf::<Gas>::new(rules, &unchanged).unwrap();
+        subnet.log[1..].iter().for_each(|event| what_if.see(event).unwrap());
+        assert_eq!(
+            (what_if.lacks.clone(), what_if.other.mean_payout()),
+            (None, what_if.real.mean_payout()),
+            "seed {seed}"
+        );
+        assert_eq!(what_if.finish().other.state.rulebook(), subnet.state.rulebook(), "seed {seed}");
         reigns += subnet.kings().len();
     }
     assert!(reigns > 200, "the histories are too dull to prove much: {reigns} reigns");

@@ -96,6 +96,10 @@ impl Utc {
         let time = i64::try_from(header.unix_ms).ok().and_then(|ms| Timestamp::from_millisecond(ms).ok());
         Self(time.unwrap_or(Timestamp::MAX))
     }
+
+    pub fn rfc_3339(self) -> String {
+        self.0.to_string()
+    }
 }
 
 impl fmt::Display for Utc {
@@ -106,6 +110,6 @@ impl fmt::Display for Utc {
 
 impl serde::Serialize for Utc {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&self.0)
+        serializer.serialize_str(&self.rfc_3339())
     }
 }
