@@ -2,6 +2,7 @@
 
 mod auditing;
 mod bench;
+mod dashboard;
 #[cfg(feature = "node")]
 mod demo;
 mod logging;
@@ -59,6 +60,7 @@ enum Command {
     Validating(validating::Command),
     #[command(flatten)]
     Reading(reading::Command),
+    Serve(dashboard::Serve),
     /// Measure the log or a model on this machine
     #[command(subcommand)]
     Bench(bench::Command),
@@ -85,6 +87,7 @@ impl Command {
             #[cfg(feature = "node")]
             Self::Validating(command) => command.run(output),
             Self::Reading(command) => command.run(output),
+            Self::Serve(serve) => serve.run(output),
             Self::Bench(command) => command.run(output),
             #[cfg(feature = "node")]
             Self::DemoMedia(media) => media.run(),

@@ -93,6 +93,7 @@ pub enum Store {
 #[serde(deny_unknown_fields)]
 pub struct Monitor {
     pub listen: Option<SocketAddr>,
+    pub dashboard: Option<SocketAddr>,
     pub webhook: Option<Url>,
 }
 

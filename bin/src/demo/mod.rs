@@ -4,6 +4,8 @@ mod media;
 
 use std::{
     fs,
+    io::{self, IsTerminal},
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
@@ -15,6 +17,7 @@ use regnal_storage::{DataDir, Store};
 pub use self::media::Media;
 use crate::{
     auditing::audit_once,
+    dashboard::{Serve, USUAL_ADDRESS},
     output::{Output, Verdict},
     running::simulate::Simulate,
 };
@@ -43,9 +46,12 @@ pub struct Demo {
     /// Keep the node's data here, for `history`, `export` and `audit` [default: a temporary folder]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// Exit when the competition ends, which is all that this release does
+    /// Exit when the competition ends. Otherwise, at a terminal, its dashboard is then served
     #[arg(long)]
     no_serve: bool,
+    /// The dashboard's IP address and port
+    #[arg(long, default_value = USUAL_ADDRESS)]
+    listen: SocketAddr,
     /// auto, cpu or cuda:N
     #[arg(long, default_value = "cpu")]
     device: DeviceChoice,
@@ -78,6 +84,9 @@ impl Demo {
                 scenario.display()
             ))?,
             None => output.say("To keep the log, the models and the media, run this again with --data DIR.")?,
+        }
+        if !self.no_serve && io::stdout().is_terminal() {
+            Serve::of(data.root(), self.listen).run(output)?;
         }
         Ok(verdict)
     }

@@ -1,32 +1,40 @@
 //! The runs and crownings of a GAS log, gathered in one pass.
 
-use std::{collections::BTreeMap, path::Path, rc::Rc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use regnal_events::{
     Block, Decision, Event, Hotkey, Profile, Rulebook, State, codec,
     evidence::{Inventory, Sealed},
     gas::{
-        Fact, Fetched, Gas, Inspection, Measurement, MediaType, Outcome, Outputs, Row, RunId, RunKind, Submission,
-        Verdict, Window,
+        Fact, Fetched, Gas, Inspection, Lane, Measurement, MediaType, Outcome, Outputs, Row, RunId, RunKind,
+        Submission, Verdict, Window,
     },
 };
 use regnal_storage::{History, replay::rulebook_of};
 
 use super::{
     moment::{AtArg, Calendar},
-    predictions::Formula,
+    predictions::{Formula, Predictions, Source},
 };
 
 pub struct Chronicle {
     history: History,
+    pub annals: Annals,
+    pub state: State<Gas>,
+}
+
+#[derive(Default)]
+pub struct Annals {
     inventory: Inventory,
+    pub versions: Vec<Arc<Version>>,
+    /// Each hotkey's latest scored run.
+    scored: BTreeMap<(Lane, Hotkey), usize>,
     pub calendar: Calendar,
     pub runs: Vec<Run>,
     /// Each with the index of the challenger's run and of the king's.
     pub dethronings: Vec<(Block, usize, usize)>,
     pub names: BTreeMap<Submission, String>,
-    pub state: State<Gas>,
 }
 
 pub struct Run {
@@ -35,7 +43,7 @@ pub struct Run {
     pub id: RunId,
     pub model: String,
     pub profile: Profile,
-    pub version: Rc<Version>,
+    pub version: Arc<Version>,
     pub outcome: Outcome,
     /// `None` for an exam, or a run that failed.
     pub score: Option<f64>,
@@ -43,6 +51,7 @@ pub struct Run {
 }
 
 pub struct Version {
+    pub block: Block,
     pub window: Window,
     pub classes: Vec<MediaType>,
     pub formula: Formula,
@@ -56,68 +65,116 @@ impl Run {
     pub fn hotkey(&self) -> Hotkey {
         self.id.submission.hotkey
     }
+
+    /// Best first. The runs are of one version, oldest first, so one that was struck out gives way to its repeat.
+    pub fn ranked<'a>(runs: impl Iterator<Item = &'a Self>) -> Vec<&'a Self> {
+        let latest: BTreeMap<_, _> = runs.filter_map(|run| Some((run.id.submission, (run.score?, run)))).collect();
+        let mut runs: Vec<_> = latest.into_values().collect();
+        runs.sort_by(|a, b| b.0.total_cmp(&a.0));
+        runs.into_iter().map(|(_, run)| run).collect()
+    }
+
+    pub fn source(&self, dataset: usize) -> Source {
+        let dataset = &self.version.window.datasets[dataset];
+        Source { name: dataset.name.clone(), label: dataset.label, group: dataset.group }
+    }
+
+    /// What is public: its predictions without their samples.
+    pub fn tallies(&self) -> Result<Predictions> {
+        let Version { window, classes, formula, .. } = &*self.version;
+        ensure!(
+            window.datasets.iter().all(|dataset| dataset.label < classes.len()),
+            "the log's window does not fit its rules; audit it"
+        );
+        let mut predictions = Predictions {
+            model: format!("{} (v{}, event {})", self.model, self.id.version, self.event),
+            classes: classes.iter().map(ToString::to_string).collect(),
+            formula: formula.clone(),
+            has_probabilities: true,
+            sources: BTreeMap::new(),
+        };
+        let tallies = self.measurement().into_iter().flat_map(|measurement| &measurement.tallies);
+        for (dataset, tally) in (0..window.datasets.len()).zip(tallies) {
+            predictions.sources.entry(self.source(dataset)).or_default().tally += tally;
+        }
+        Ok(predictions)
+    }
+}
+
+pub fn require_gas(history: &History) -> Result<()> {
+    ensure!(
+        rulebook_of(history.source())? == Gas::NAME,
+        "this log's validator runs no models; ask the one that it follows"
+    );
+    Ok(())
+}
+
+impl Annals {
+    /// Takes in an event that is about to be applied.
+    pub fn see(&mut self, index: u64, state: &State<Gas>, event: &Event<Gas>) {
+        let Self { inventory, versions, scored, calendar, runs, dethronings, names } = self;
+        inventory.see(state, event);
+        calendar.see(state, event);
+        let (gas, block) = (state.rulebook(), state.chain().block());
+        match (event, event.fact()) {
+            (_, Some(Fact::Frozen(window))) => {
+                let lane = gas.rules().lane(window.lane);
+                let formula = Formula { rules: gas.rules().score.clone(), scoring: lane.scoring };
+                versions.push(Arc::new(Version {
+                    block,
+                    window: window.clone(),
+                    classes: lane.classes.clone(),
+                    formula,
+                }));
+            }
+            (
+                _,
+                Some(Fact::Fetched {
+                    submission,
+                    fetched: Fetched::Found { inspection: Inspection::Sound { name, .. }, .. },
+                }),
+            ) => {
+                names.insert(*submission, name.clone());
+            }
+            (_, Some(fact @ Fact::Ran { run: id, profile, outcome })) => {
+                let Some(version) = versions.iter().rfind(|version| version.window.lane == id.lane).cloned() else {
+                    return;
+                };
+                let model = names.get(&id.submission).cloned().unwrap_or_else(|| "(adopted)".into());
+                let (profile, outcome, parts) = (profile.clone(), outcome.clone(), gas.evidence(fact));
+                let mut run =
+                    Run { event: index, block, id: *id, model, profile, version, outcome, score: None, parts };
+                let Version { window, formula, .. } = &*run.version;
+                let measurement = run.measurement().filter(|_| id.kind != RunKind::Exam);
+                run.score = measurement.map(|measurement| formula.score(window.classes, &measurement.parts(window)));
+                if run.score.is_some() {
+                    scored.insert((id.lane, id.submission.hotkey), runs.len());
+                }
+                runs.push(run);
+            }
+            (&Event::Decided(Decision::Ruled(Verdict::Crowned { submission, lane, bar: Some(_), .. })), _) => {
+                let mut reigns = Rulebook::reigns(gas).into_iter();
+                let king = reigns.rfind(|reign| reign.to_block.is_none() && reign.lane == lane.to_string());
+                let latest = |hotkey| scored.get(&(lane, hotkey));
+                let pair = latest(submission.hotkey).zip(king.and_then(|king| latest(king.hotkey)));
+                dethronings.extend(pair.map(|(challenger, king)| (block, *challenger, *king)));
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Chronicle {
     /// `see` is shown each event too, with its index and the state before it.
     pub fn read(log: &Path, at: &AtArg, mut see: impl FnMut(u64, &State<Gas>, &Event<Gas>)) -> Result<Self> {
         let history = crate::places::open_log(log)?;
-        ensure!(
-            rulebook_of(history.source())? == Gas::NAME,
-            "this log's validator runs no models; ask the one that it follows"
-        );
-        let (mut inventory, mut calendar, mut runs) = (Inventory::default(), Calendar::default(), Vec::<Run>::new());
-        let (mut names, mut versions, mut scored) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        let mut dethronings = Vec::new();
+        require_gas(&history)?;
+        let mut annals = Annals::default();
         let state = at.walk::<Gas>(history.source(), |index, state, event| {
             see(index, state, event);
-            inventory.see(state, event);
-            calendar.see(state, event);
-            let (gas, block) = (state.rulebook(), state.chain().block());
-            match (event, event.fact()) {
-                (_, Some(Fact::Frozen(window))) => {
-                    let lane = gas.rules().lane(window.lane);
-                    let formula = Formula { rules: gas.rules().score.clone(), scoring: lane.scoring };
-                    versions.insert(
-                        window.lane,
-                        Rc::new(Version { window: window.clone(), classes: lane.classes.clone(), formula }),
-                    );
-                }
-                (
-                    _,
-                    Some(Fact::Fetched {
-                        submission,
-                        fetched: Fetched::Found { inspection: Inspection::Sound { name, .. }, .. },
-                    }),
-                ) => {
-                    names.insert(*submission, name.clone());
-                }
-                (_, Some(fact @ Fact::Ran { run: id, profile, outcome })) => {
-                    let Some(version) = versions.get(&id.lane).cloned() else { return };
-                    let model = names.get(&id.submission).cloned().unwrap_or_else(|| "(adopted)".into());
-                    let (profile, outcome, parts) = (profile.clone(), outcome.clone(), gas.evidence(fact));
-                    let mut run =
-                        Run { event: index, block, id: *id, model, profile, version, outcome, score: None, parts };
-                    let Version { window, formula, .. } = &*run.version;
-                    let measurement = run.measurement().filter(|_| id.kind != RunKind::Exam);
-                    run.score =
-                        measurement.map(|measurement| formula.score(window.classes, &measurement.parts(window)));
-                    if run.score.is_some() {
-                        scored.insert((id.lane, id.submission.hotkey), runs.len());
-                    }
-                    runs.push(run);
-                }
-                (&Event::Decided(Decision::Ruled(Verdict::Crowned { submission, lane, bar: Some(_), .. })), _) => {
-                    let mut reigns = Rulebook::reigns(gas).into_iter();
-                    let king = reigns.rfind(|reign| reign.to_block.is_none() && reign.lane == lane.to_string());
-                    let latest = |hotkey| scored.get(&(lane, hotkey));
-                    let pair = latest(submission.hotkey).zip(king.and_then(|king| latest(king.hotkey)));
-                    dethronings.extend(pair.map(|(challenger, king)| (block, *challenger, *king)));
-                }
-                _ => {}
-            }
+            annals.see(index, state, event);
         })?;
-        Ok(Self { history, inventory, calendar, runs, dethronings, names, state })
+        Ok(Self { history, annals, state })
     }
 
     /// The scored runs that an event's number, a hotkey or a model's name stands for, newest first.
@@ -128,7 +185,7 @@ impl Chronicle {
                 || Some(run.hotkey()) == hotkey
                 || (event.is_none() && hotkey.is_none() && run.model.eq_ignore_ascii_case(name))
         };
-        let found: Vec<_> = self.runs.iter().rev().filter(|run| run.score.is_some()).filter(is_meant).collect();
+        let found: Vec<_> = self.annals.runs.iter().rev().filter(|run| run.score.is_some()).filter(is_meant).collect();
         let first =
             found.first().with_context(|| format!("no scored run is {name:?}; `regnal leaderboard` lists them"))?;
         // A miner chooses its model's name, and may choose a rival's.
@@ -142,8 +199,12 @@ impl Chronicle {
     /// Those of a run's outputs that are released or, if asked for, sealed and at hand.
     pub fn rows(&self, run: &Run, with_sealed: bool) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
-        for part in run.parts.iter().filter(|part| with_sealed || self.inventory.released.contains_key(&part.seal)) {
-            let Some(bytes) = self.history.evidence(&self.inventory, &part.seal, &part.digest)? else { continue };
+        for part in
+            run.parts.iter().filter(|part| with_sealed || self.annals.inventory.released.contains_key(&part.seal))
+        {
+            let Some(bytes) = self.history.evidence(&self.annals.inventory, &part.seal, &part.digest)? else {
+                continue;
+            };
             let outputs: Outputs =
                 codec::decode(&bytes).with_context(|| format!("the evidence {} cannot be read", part.digest))?;
             rows.extend(outputs.rows.into_iter().filter(|row| row.dataset < run.version.window.datasets.len()));

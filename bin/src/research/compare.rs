@@ -124,19 +124,20 @@ impl Compare {
 
     fn crownings(&self, chronicle: &Chronicle, output: Output) -> Result<Verdict> {
         let mut rows = Vec::new();
-        for &(block, challenger, king) in &chronicle.dethronings {
-            let [challenger, king] = [challenger, king].map(|run| &chronicle.runs[run]);
+        for &(block, challenger, king) in &chronicle.annals.dethronings {
+            let [challenger, king] = [challenger, king].map(|run| &chronicle.annals.runs[run]);
             let models = [self.from.of_run(chronicle, challenger)?, self.from.of_run(chronicle, king)?];
             let (paired, all) = (Predictions::pair(&models)?, models[0].scored());
             let lead = (!paired.is_empty())
                 .then(|| score(&models[0], &paired, &Bootstrap::of(&models[0], &paired, self.seed)));
             let recorded = challenger.score.zip(king.score).map_or(0.0, |(new, old)| new - old);
             output.record(&json!({
-                "block": block, "utc": chronicle.calendar.time(block), "hotkey": challenger.hotkey(), "model": challenger.model,
+                "block": block, "utc": chronicle.annals.calendar.time(block), "hotkey": challenger.hotkey(), "model": challenger.model,
                 "king": king.model, "lead": recorded, "samples": all, "samples_at_hand": count(&paired), "at_hand": lead,
             }))?;
             let [lead, chance] = lead.map_or(["sealed".into(), "-".into()], |lead| [lead.to_string(), lead.chance()]);
-            let (when, who) = (chronicle.calendar.tell(block), format!("{} over {}", challenger.model, king.model));
+            let (when, who) =
+                (chronicle.annals.calendar.tell(block), format!("{} over {}", challenger.model, king.model));
             rows.push(vec![when, who, format!("{recorded:+.4}"), format!("{} of {all}", count(&paired)), lead, chance]);
         }
         if rows.is_empty() {

@@ -85,7 +85,7 @@ impl Diff {
             let state = self.at.walk::<R>(history.source(), |index, state, event| {
                 let Event::Decided(Decision::Ruled(verdict)) = event else { return };
                 let Some(hotkey) = R::subject(verdict) else { return };
-                let sentence = state.rulebook().tell(verdict, &|hotkey| format!("{:.8}", hotkey.to_string()));
+                let sentence = state.rulebook().tell(verdict, &super::explain::short);
                 let gist = format!("{:?}", std::mem::discriminant(verdict));
                 verdicts.insert(hotkey, Opinion { gist, text: format!("{sentence} [event {index}, block {}]", state.chain().block()) });
             })?;

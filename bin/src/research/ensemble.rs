@@ -18,7 +18,7 @@ const FLOOR: f64 = 1e-12;
 pub fn of(models: &[Predictions]) -> Result<(Predictions, Vec<f64>)> {
     let (paired, first) = (Predictions::pair(models)?, &models[0]);
     let samples = paired.iter().flat_map(|(source, samples)| samples.iter().map(move |sample| (*source, sample)));
-    let samples: Vec<_> = samples
+    let mut samples: Vec<_> = samples
         .map(|(source, sample)| {
             let beliefs: Vec<_> = sample.iter().map(|one| probabilities(&one.logits, first.classes.len())).collect();
             (source, &sample[0].name, beliefs)
@@ -30,6 +30,8 @@ pub fn of(models: &[Predictions]) -> Result<(Predictions, Vec<f64>)> {
         2 * FOLDS,
         samples.len()
     );
+    // A file may have a rhythm of its own, which must not line up with the folds.
+    fastrand::Rng::with_seed(0).shuffle(&mut samples);
     let likelihoods: Vec<Vec<f64>> = samples
         .iter()
         .map(|(source, _, beliefs)| beliefs.iter().map(|belief| belief[source.label].max(FLOOR)).collect())

@@ -1,7 +1,9 @@
-use std::{cell::Cell, path::PathBuf};
+use std::{cell::RefCell, collections::BTreeSet, path::PathBuf};
 
 use anyhow::Result;
-use regnal_events::{Block, Event, Hotkey, Observation, Rulebook, State, chain::Change, with_rulebook};
+use regnal_events::{
+    Block, Decision, Event, Hotkey, Observation, Rulebook, State, chain::Change, jobs::JobKey, with_rulebook,
+};
 use regnal_storage::{Source, replay::rulebook_of};
 use serde::Serialize;
 
@@ -21,7 +23,7 @@ pub struct Explain {
 }
 
 #[derive(Serialize)]
-struct Explanation {
+pub struct Explanation {
     hotkey: Hotkey,
     block: Block,
     utc: Option<Utc>,
@@ -31,10 +33,10 @@ struct Explanation {
     events: Vec<Step>,
 }
 
-#[derive(Serialize)]
-struct Step {
-    event: u64,
-    block: Block,
+#[derive(Clone, Serialize)]
+pub struct Step {
+    pub event: u64,
+    pub block: Block,
     utc: Option<Utc>,
     text: String,
 }
@@ -68,29 +70,38 @@ impl Explain {
     }
 
     fn explain<R: Rulebook>(&self, source: &dyn Source) -> Result<Explanation> {
-        let (hotkey, address, mut events) = (self.hotkey, self.hotkey.to_string(), Vec::new());
-        let state = self.at.walk::<R>(source, |index, state, event| {
-            let header = if let Event::Observed(Observation::Block { header, .. }) = event {
-                Some(header)
-            } else {
-                state.chain().head()
-            };
-            let sentences = [
-                registration(event, hotkey),
-                state.rulebook().reason(state.chain(), event, &hotkey),
-                mention(state, event, hotkey, &address),
-            ];
-            events.extend(sentences.into_iter().flatten().map(|text| Step {
-                event: index,
-                block: header.map(|header| header.number).unwrap_or_default(),
-                utc: header.map(Utc::of),
-                text,
-            }));
-        })?;
-        let (chain, share) = (state.chain(), state.payout().shares.get(&hotkey).copied().unwrap_or(0.0));
-        let standing = standing(&state, hotkey, &address, share);
-        Ok(Explanation { hotkey, block: chain.block(), utc: chain.head().map(Utc::of), share, standing, events })
+        let mut events = Vec::new();
+        let state =
+            self.at.walk::<R>(source, |index, state, event| events.extend(steps(index, state, event, self.hotkey)))?;
+        Ok(explanation(&state, self.hotkey, events))
     }
+}
+
+/// What an event that is about to be applied has to do with a hotkey.
+pub fn steps<R: Rulebook>(index: u64, state: &State<R>, event: &Event<R>, hotkey: Hotkey) -> Vec<Step> {
+    let header = if let Event::Observed(Observation::Block { header, .. }) = event {
+        Some(header)
+    } else {
+        state.chain().head()
+    };
+    let mention = named(state, event).contains(&hotkey).then(|| state.tell(event, &short)).flatten();
+    let sentences = [registration(event, hotkey), state.rulebook().reason(state.chain(), event, &hotkey), mention];
+    sentences
+        .into_iter()
+        .flatten()
+        .map(move |text| Step {
+            event: index,
+            block: header.map(|header| header.number).unwrap_or_default(),
+            utc: header.map(Utc::of),
+            text,
+        })
+        .collect()
+}
+
+pub fn explanation<R: Rulebook>(state: &State<R>, hotkey: Hotkey, events: Vec<Step>) -> Explanation {
+    let (chain, share) = (state.chain(), state.payout().shares.get(&hotkey).copied().unwrap_or(0.0));
+    let standing = standing(state, hotkey, share);
+    Explanation { hotkey, block: chain.block(), utc: chain.head().map(Utc::of), share, standing, events }
 }
 
 fn registration<R: Rulebook>(event: &Event<R>, hotkey: Hotkey) -> Option<String> {
@@ -103,21 +114,34 @@ fn registration<R: Rulebook>(event: &Event<R>, hotkey: Hotkey) -> Option<String>
     })
 }
 
-/// The event's own sentence, if that names the hotkey.
-fn mention<R: Rulebook>(state: &State<R>, event: &Event<R>, hotkey: Hotkey, address: &str) -> Option<String> {
-    // Writing an address is slow, and most sentences are of others.
-    let is_named = Cell::new(false);
-    let draft = state.tell(event, &|named| {
-        is_named.set(is_named.get() || *named == hotkey);
+/// The hotkeys in an event's sentence.
+pub fn named<R: Rulebook>(state: &State<R>, event: &Event<R>) -> BTreeSet<Hotkey> {
+    if let Event::Observed(Observation::JobFailed { key, .. }) | Event::Decided(Decision::Parked(key)) = event {
+        return hotkeys_in(key).collect();
+    }
+    let hotkeys = RefCell::new(BTreeSet::new());
+    state.tell(event, &|hotkey| {
+        hotkeys.borrow_mut().insert(*hotkey);
         String::new()
-    })?;
-    let short = |named: &Hotkey| format!("{:.8}", named.to_string());
-    (is_named.get() || draft.contains(address)).then(|| state.tell(event, &short))?
+    });
+    hotkeys.into_inner()
 }
 
-fn standing<R: Rulebook>(state: &State<R>, hotkey: Hotkey, address: &str, share: f64) -> Vec<String> {
+fn hotkeys_in(key: &JobKey) -> impl Iterator<Item = Hotkey> {
+    key.0.split(['/', '@']).filter_map(|part| part.parse().ok())
+}
+
+pub fn short(hotkey: &Hotkey) -> String {
+    format!("{:.8}", hotkey.to_string())
+}
+
+fn standing<R: Rulebook>(state: &State<R>, hotkey: Hotkey, share: f64) -> Vec<String> {
     let (chain, mut sentences) = (state.chain(), state.rulebook().standing(state.chain(), &hotkey));
-    for owed in state.owed().into_iter().filter(|owed| owed.key.to_string().contains(address)) {
+    for owed in state
+        .owed()
+        .into_iter()
+        .filter(|owed| owed.trouble.is_some() && hotkeys_in(&owed.key).any(|named| named == hotkey))
+    {
         sentences.extend(owed.trouble.map(|trouble| {
             format!("The validator's job for it has failed {} times ({}), which costs it nothing. The next try is at block {}", trouble.failures, trouble.reason, owed.from)
         }));

@@ -25,11 +25,21 @@ pub struct History {
 }
 
 #[derive(Serialize)]
-struct Dated<'a> {
+pub struct Dated<'a> {
     #[serde(flatten)]
     reign: &'a Reign,
     from_utc: Option<Utc>,
     to_utc: Option<Utc>,
+}
+
+impl<'a> Dated<'a> {
+    pub fn of(reign: &'a Reign, calendar: &Calendar) -> Self {
+        Self {
+            reign,
+            from_utc: calendar.time(reign.from_block),
+            to_utc: reign.to_block.and_then(|block| calendar.time(block)),
+        }
+    }
 }
 
 impl History {
@@ -47,11 +57,7 @@ impl History {
 }
 
 pub fn show(reigns: &[Reign], calendar: &Calendar, output: Output) -> Result<()> {
-    for reign in reigns {
-        let (from_utc, to_utc) =
-            (calendar.time(reign.from_block), reign.to_block.and_then(|block| calendar.time(block)));
-        output.record(&Dated { reign, from_utc, to_utc })?;
-    }
+    reigns.iter().try_for_each(|reign| output.record(&Dated::of(reign, calendar)))?;
     if reigns.is_empty() {
         return output.say("Nobody has been crowned.");
     }

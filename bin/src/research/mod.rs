@@ -1,17 +1,17 @@
 //! Questions that a log can answer.
 
-mod chronicle;
+pub mod chronicle;
 mod compare;
 mod dictionary;
 mod diff;
 mod ensemble;
-mod explain;
+pub mod explain;
 pub mod history;
 mod leaderboard;
 mod models;
-mod moment;
+pub mod moment;
 mod predictions;
-mod report;
+pub mod report;
 mod sheet;
 mod statistics;
 mod table_file;

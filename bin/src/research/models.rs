@@ -58,32 +58,11 @@ impl ModelArgs {
     }
 
     pub fn of_run(&self, chronicle: &Chronicle, run: &Run) -> Result<Predictions> {
-        let datasets = &run.version.window.datasets;
-        let source = |index: usize| Source {
-            name: datasets[index].name.clone(),
-            label: datasets[index].label,
-            group: datasets[index].group,
-        };
-        let mut predictions = Predictions {
-            model: format!("{} (v{}, event {})", run.model, run.id.version, run.event),
-            classes: run.version.classes.iter().map(ToString::to_string).collect(),
-            formula: run.version.formula.clone(),
-            has_probabilities: true,
-            sources: BTreeMap::new(),
-        };
-        ensure!(
-            datasets.iter().all(|dataset| dataset.label < predictions.classes.len()),
-            "the log's window does not fit its rules; audit it"
-        );
-        for (index, tally) in
-            (0..datasets.len()).zip(run.measurement().into_iter().flat_map(|measurement| &measurement.tallies))
-        {
-            predictions.sources.entry(source(index)).or_default().tally += tally;
-        }
+        let mut predictions = run.tallies()?;
         for row in chronicle.rows(run, self.sealed)? {
             if let Output::Logits(logits) = row.output {
                 let sample = Sample { name: row.sample.to_string(), logits: widen(&logits) };
-                predictions.sources.entry(source(row.dataset)).or_default().samples.push(sample);
+                predictions.sources.entry(run.source(row.dataset)).or_default().samples.push(sample);
             }
         }
         Ok(predictions)

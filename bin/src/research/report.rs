@@ -25,7 +25,7 @@ pub struct Report {
 }
 
 #[derive(Serialize)]
-struct Findings<'a> {
+pub struct Findings<'a> {
     model: &'a str,
     sources: Vec<OfSource<'a>>,
     combined: Accuracy,
@@ -77,7 +77,7 @@ impl Report {
 }
 
 impl<'a> Findings<'a> {
-    fn of(model: &'a Predictions) -> Self {
+    pub fn of(model: &'a Predictions) -> Self {
         let tallies = || model.sources.iter().map(|(source, answers)| (source, &answers.tally));
         let told_apart = |tally: &Tally, label| {
             if label == 0 { tally.scored().saturating_sub(tally.flagged.into()) } else { tally.flagged.into() }

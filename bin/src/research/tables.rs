@@ -10,7 +10,7 @@ use regnal_storage::DataDir;
 use serde_json::json;
 
 use super::{
-    chronicle::{Chronicle, Run},
+    chronicle::{Annals, Chronicle, Run},
     dictionary::{self, Table},
     moment::{AtArg, Utc},
     table_file::{Cell, Format},
@@ -49,7 +49,7 @@ impl Tables {
             }
         })?;
         DataDir::new(&self.out).create_empty().context("the tables need an empty folder")?;
-        let Chronicle { runs, names, calendar, state, .. } = &chronicle;
+        let Chronicle { annals: Annals { runs, names, calendar, .. }, state, .. } = &chronicle;
         let time = |block| calendar.time(block).map_or(Cell::Empty, Utc::cell);
 
         let submissions = verdicts.into_iter().map(|(submission, (said, header))| {

@@ -8,7 +8,7 @@ use regnal_events::with_rulebook;
 use regnal_storage::DataDir;
 
 use super::{ConfigArg, wallet};
-use crate::output::Verdict;
+use crate::{dashboard::Serve, output::Verdict};
 
 /// Run the validator, until SIGTERM or Ctrl-C. With --json it logs JSON lines
 #[derive(clap::Args)]
@@ -27,6 +27,8 @@ impl Run {
         let devices = if runs_models { device(&config)?.resolve()? } else { Vec::new() };
         devices.iter().for_each(|device| tracing::info!("Running on {device}"));
         let keyfile = wallet::unlock(&config.wallet)?;
+        let _dashboard =
+            config.monitor.dashboard.map(|address| Serve::beside_node(&config.data, address)).transpose()?;
         end_process_on_panic();
         let rulebook = config.rules.rulebook;
         let validator = Validator { config, keyfile, devices, program: env::current_exe()? };

@@ -7,6 +7,7 @@ mod backups;
 mod chain_vectors;
 mod cifake;
 mod common;
+mod dashboard;
 mod demo;
 mod disasters;
 mod dishonest;
