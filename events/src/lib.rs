@@ -39,7 +39,7 @@ pub use signature::{SIGNING_CONTEXT, Signature};
 pub use state::State;
 pub use story::rule_changes;
 pub use units::{Block, Blocks, Uid, Working};
-pub use what_if::{Timeline, WhatIf};
+pub use what_if::{Review, Timeline, WhatIf};
 
 /// Differs between any two builds whose states could differ.
 pub const FOLD_FINGERPRINT: &str = env!("FOLD_FINGERPRINT");

@@ -5,19 +5,23 @@ use std::collections::BTreeMap;
 use crate::{
     Block, Decision, Event, Hotkey, Observation, Order, Rulebook, State, Unfit,
     chain::Header,
-    jobs::{Job, JobKey, Owed},
+    jobs::{Job, Owed},
     weights::Payout,
 };
 
 type Amend<'a, R> = &'a dyn Fn(&<R as Rulebook>::Rules) -> Result<<R as Rulebook>::Rules, Unfit>;
 
+/// May put another verdict in place of one that is due, or say what it lacks to judge that.
+pub type Review<'a, R> = &'a dyn Fn(&State<R>, <R as Rulebook>::Verdict) -> Result<<R as Rulebook>::Verdict, String>;
+
 /// Is shown a log's events in order.
 pub struct WhatIf<'a, R: Rulebook> {
     amend: Amend<'a, R>,
+    pub review: Option<Review<'a, R>>,
     pub real: Timeline<R>,
     pub other: Timeline<R>,
-    /// The other history needs this job, which the real one did not do. Both stop there.
-    pub lacks: Option<JobKey>,
+    /// What the other history needs, and is not to be had. Both stop there.
+    pub lacks: Option<String>,
     /// Whether anything but time has happened since the two were compared.
     has_news: bool,
 }
@@ -54,7 +58,7 @@ impl<'a, R: Rulebook> WhatIf<'a, R> {
     /// `amend` changes the first rules, and any that were ordered later.
     pub fn new(rules: &R::Rules, amend: Amend<'a, R>) -> Result<Self, Unfit> {
         let (real, other) = (Timeline::new(rules.clone()), Timeline::new(amend(rules)?));
-        Ok(Self { amend, real, other, lacks: None, has_news: false })
+        Ok(Self { amend, review: None, real, other, lacks: None, has_news: false })
     }
 
     pub fn see(&mut self, event: &Event<R>) -> Result<(), Unfit> {
@@ -109,19 +113,27 @@ impl<'a, R: Rulebook> WhatIf<'a, R> {
     fn other_deadline(&self) -> Option<Block> {
         let state = &self.other.state;
         let block = state.rulebook().deadline().and_then(|deadline| state.chain().block_at(deadline));
-        block.filter(|block| *block > state.chain().block())
+        block.filter(|block| *block > state.chain().block() && self.lacks.is_none())
     }
 
     /// What the other history has no use for is left out of it.
     fn decide(&mut self, observation: Observation<R>) {
-        if let Observation::Block { header, .. } = &observation {
+        if self.lacks.is_some() {
+            return;
+        } else if let Observation::Block { header, .. } = &observation {
             self.other.pay_until(header.number);
         } else if self.other.state.check(&observation).is_err() {
             return;
         }
         let state = &mut self.other.state;
         state.apply(&Event::Observed(observation));
-        while let Some(decision) = state.due() {
+        while let Some(mut decision) = state.due() {
+            if let (Decision::Ruled(verdict), Some(review)) = (&mut decision, self.review) {
+                match review(state, verdict.clone()) {
+                    Ok(reviewed) => *verdict = reviewed,
+                    Err(lack) => return self.lacks = Some(lack),
+                }
+            }
             self.has_news |= matches!(decision, Decision::Ruled(_));
             state.apply(&Event::Decided(decision));
         }
@@ -135,8 +147,14 @@ impl<'a, R: Rulebook> WhatIf<'a, R> {
                 real.iter()
                     .any(|real| real.key == owed.key && (matches!(owed.job, Job::Run(_)) || real.job == owed.job))
             };
-            self.lacks =
-                self.other.state.rulebook().owed().into_iter().find(|owed| !is_done(owed)).map(|owed| owed.key);
+            self.lacks = self
+                .other
+                .state
+                .rulebook()
+                .owed()
+                .into_iter()
+                .find(|owed| !is_done(owed))
+                .map(|owed| format!("the job {}, which was never done as it would have been", owed.key));
         }
     }
 }

@@ -117,16 +117,29 @@ impl ChoiceArgs {
     }
 
     pub fn fetcher<'a>(&self, history: &'a History) -> Result<Fetcher<'a>> {
-        let data =
-            DataDir::new(self.fetched.clone().map_or_else(|| places::cache().map(|cache| cache.join("fetched")), Ok)?);
-        ensure!(!data.holds_log(), "--fetched must not be a node's data directory");
-        durable::create_dir(data.root())?;
-        let hosts = Hosts::new(&Models { store: self.store.clone(), ..Models::default() })?;
-        Ok(Fetcher { history, recorded: Recorded::of(history)?, shelf: Shelf::new(data.clone(), BUDGET), data, hosts })
+        Fetcher::new(history, self.store.clone(), self.fetched.clone())
     }
 }
 
-impl Fetcher<'_> {
+/// The packages of a log's kings, oldest first, or why each is not to be had.
+pub fn kings(log: &std::path::Path, store: Option<Store>) -> Result<Vec<Result<PathBuf, String>>> {
+    let history = places::open_log(log)?;
+    let (fetcher, mut seen) = (Fetcher::new(&history, store, None)?, std::collections::BTreeSet::new());
+    let kings = fetcher.recorded.reigns.iter().filter(|reign| seen.insert(reign.file_hash));
+    kings
+        .map(|reign| Ok(fetcher.package(&reign.file_hash)?.map_err(|reason| format!("{}: {reason}", reign.model))))
+        .collect()
+}
+
+impl<'a> Fetcher<'a> {
+    fn new(history: &'a History, store: Option<Store>, dir: Option<PathBuf>) -> Result<Self> {
+        let data = DataDir::new(dir.map_or_else(|| places::cache().map(|cache| cache.join("fetched")), Ok)?);
+        ensure!(!data.holds_log(), "--fetched must not be a node's data directory");
+        durable::create_dir(data.root())?;
+        let hosts = Hosts::new(&Models { store, ..Models::default() })?;
+        Ok(Fetcher { history, recorded: Recorded::of(history)?, shelf: Shelf::new(data.clone(), BUDGET), data, hosts })
+    }
+
     fn samples(&self) -> Files {
         Folder::Samples.of(self.data.root())
     }

@@ -22,6 +22,7 @@ pub struct Recorded {
     pub sources: BTreeMap<Digest, Fetch>,
     /// The submissions that took a crown.
     pub crowned: Vec<Submission>,
+    pub reigns: Vec<regnal_events::Reign>,
 }
 
 pub struct Run {
@@ -48,7 +49,7 @@ impl Recorded {
             "this log's validator runs no models, so there is nothing to rerun"
         );
         let mut recorded = Self::default();
-        walk::<Gas>(history.source(), |index, state, event| {
+        let state = walk::<Gas>(history.source(), |index, state, event| {
             recorded.inventory.see(state, event);
             let (gas, block) = (state.rulebook(), state.chain().block());
             match (event, event.fact()) {
@@ -81,7 +82,7 @@ impl Recorded {
                 _ => {}
             }
         })?;
-        Ok(recorded)
+        Ok(Self { reigns: Rulebook::reigns(state.rulebook()), ..recorded })
     }
 }
 

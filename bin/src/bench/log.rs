@@ -31,6 +31,9 @@ pub struct BenchLog {
     /// A folder on the disk to measure. It needs about 600 bytes an event, which are freed afterwards
     #[arg(long, default_value = ".")]
     dir: PathBuf,
+    /// Also write the events, which have no evidence, as an export in this empty folder
+    #[arg(long, value_name = "DIR")]
+    export: Option<PathBuf>,
 }
 
 /// Ratios are the baseline's time over ours, so more is better, except where the name says `cost`.
@@ -108,6 +111,10 @@ impl BenchLog {
             rounds[ROUNDS / 2]
         });
 
+        if let Some(dir) = &self.export {
+            let notary = regnal_storage::Notary::new(Default::default(), "gas");
+            regnal_storage::export::Writer::open(dir, notary.identity())?.catch_up(log.source(), &notary)?;
+        }
         let events = tree.size() as f64;
         let figures = Figures {
             events: tree.size(),

@@ -7,19 +7,19 @@ use regnal_events::{
     Block, Decision, Event, Hotkey, Profile, Rulebook, State, codec,
     evidence::{Inventory, Sealed},
     gas::{
-        Fact, Fetched, Gas, Inspection, Lane, Measurement, MediaType, Outcome, Outputs, Row, RunId, RunKind,
-        Submission, Verdict, Window,
+        Fact, Fetched, Gas, Inspection, Lane, Measurement, MediaType, Outcome, Output, Outputs, Row, RunId, RunKind,
+        Submission, Verdict, Window, metrics::widen,
     },
 };
 use regnal_storage::{History, replay::rulebook_of};
 
 use super::{
     moment::{AtArg, Calendar},
-    predictions::{Formula, Predictions, Source},
+    predictions::{Formula, Predictions, Sample, Source},
 };
 
 pub struct Chronicle {
-    history: History,
+    pub history: History,
     pub annals: Annals,
     pub state: State<Gas>,
 }
@@ -194,6 +194,18 @@ impl Chronicle {
             "several miners have a model called {name:?}; give a hotkey or an event"
         );
         Ok(found)
+    }
+
+    /// With its samples, as far as [`Self::rows`] gives them.
+    pub fn predictions(&self, run: &Run, with_sealed: bool) -> Result<Predictions> {
+        let mut predictions = run.tallies()?;
+        for row in self.rows(run, with_sealed)? {
+            if let Output::Logits(logits) = row.output {
+                let sample = Sample { name: row.sample.to_string(), logits: widen(&logits) };
+                predictions.sources.entry(run.source(row.dataset)).or_default().samples.push(sample);
+            }
+        }
+        Ok(predictions)
     }
 
     /// Those of a run's outputs that are released or, if asked for, sealed and at hand.

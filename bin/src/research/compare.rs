@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    chronicle::Chronicle,
+    chronicle::{Chronicle, Run},
     models::ModelArgs,
     predictions::{Paired, Predictions, Sample, Source},
     statistics::{Bootstrap, Lead},
@@ -126,19 +126,16 @@ impl Compare {
         let mut rows = Vec::new();
         for &(block, challenger, king) in &chronicle.annals.dethronings {
             let [challenger, king] = [challenger, king].map(|run| &chronicle.annals.runs[run]);
-            let models = [self.from.of_run(chronicle, challenger)?, self.from.of_run(chronicle, king)?];
-            let (paired, all) = (Predictions::pair(&models)?, models[0].scored());
-            let lead = (!paired.is_empty())
-                .then(|| score(&models[0], &paired, &Bootstrap::of(&models[0], &paired, self.seed)));
+            let Duel { lead, at_hand, all } = Duel::of(chronicle, [challenger, king], self.from.sealed, self.seed)?;
             let recorded = challenger.score.zip(king.score).map_or(0.0, |(new, old)| new - old);
             output.record(&json!({
                 "block": block, "utc": chronicle.annals.calendar.time(block), "hotkey": challenger.hotkey(), "model": challenger.model,
-                "king": king.model, "lead": recorded, "samples": all, "samples_at_hand": count(&paired), "at_hand": lead,
+                "king": king.model, "lead": recorded, "samples": all, "samples_at_hand": at_hand, "at_hand": lead,
             }))?;
             let [lead, chance] = lead.map_or(["sealed".into(), "-".into()], |lead| [lead.to_string(), lead.chance()]);
             let (when, who) =
                 (chronicle.annals.calendar.tell(block), format!("{} over {}", challenger.model, king.model));
-            rows.push(vec![when, who, format!("{recorded:+.4}"), format!("{} of {all}", count(&paired)), lead, chance]);
+            rows.push(vec![when, who, format!("{recorded:+.4}"), format!("{at_hand} of {all}"), lead, chance]);
         }
         if rows.is_empty() {
             return output.say("No king has been dethroned.").map(|()| Verdict::Done);
@@ -148,6 +145,22 @@ impl Compare {
             rows,
         )?;
         Ok(Verdict::Done)
+    }
+}
+
+/// A challenger's lead over the king, on those of their samples that are at hand.
+pub struct Duel {
+    pub lead: Option<Lead>,
+    pub at_hand: u64,
+    pub all: u64,
+}
+
+impl Duel {
+    pub fn of(chronicle: &Chronicle, [challenger, king]: [&Run; 2], with_sealed: bool, seed: u64) -> Result<Self> {
+        let models = [chronicle.predictions(challenger, with_sealed)?, chronicle.predictions(king, with_sealed)?];
+        let paired = Predictions::pair(&models)?;
+        let lead = (!paired.is_empty()).then(|| score(&models[0], &paired, &Bootstrap::of(&models[0], &paired, seed)));
+        Ok(Self { lead, at_hand: count(&paired) as u64, all: models[0].scored().min(models[1].scored()) })
     }
 }
 

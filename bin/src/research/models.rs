@@ -7,12 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use regnal_events::gas::{Lane, Output, metrics::widen};
+use regnal_events::gas::Lane;
 
 use super::{
     chronicle::{Chronicle, Run},
     moment::AtArg,
-    predictions::{Formula, Predictions, Sample, Source},
+    predictions::{Formula, Predictions, Source},
     sheet,
 };
 use crate::{reading::score::Line, rulebooks::RuleArgs};
@@ -24,7 +24,7 @@ pub struct ModelArgs {
     pub log: Option<PathBuf>,
     /// Use sealed evidence too, if it is at hand. Do not publish the result
     #[arg(long, requires = "log")]
-    sealed: bool,
+    pub sealed: bool,
     #[command(flatten)]
     at: AtArg,
     /// For files: image, video or audio
@@ -54,18 +54,7 @@ impl ModelArgs {
         let runs = runs.context(
             "these models were never scored on one benchmark version, and scores of different ones are not comparable",
         )?;
-        runs.into_iter().map(|run| self.of_run(&chronicle, run)).collect()
-    }
-
-    pub fn of_run(&self, chronicle: &Chronicle, run: &Run) -> Result<Predictions> {
-        let mut predictions = run.tallies()?;
-        for row in chronicle.rows(run, self.sealed)? {
-            if let Output::Logits(logits) = row.output {
-                let sample = Sample { name: row.sample.to_string(), logits: widen(&logits) };
-                predictions.sources.entry(run.source(row.dataset)).or_default().samples.push(sample);
-            }
-        }
-        Ok(predictions)
+        runs.into_iter().map(|run| chronicle.predictions(run, self.sealed)).collect()
     }
 
     fn read(&self, path: &Path) -> Result<Predictions> {

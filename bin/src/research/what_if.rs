@@ -1,12 +1,18 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use regnal_config::Override;
-use regnal_events::{Rulebook, Unfit, WhatIf, with_rulebook};
+use regnal_events::{
+    Review, Rulebook, State, Unfit, WhatIf,
+    gas::{self, Gas},
+    with_rulebook,
+};
 use regnal_storage::{Source, replay::rulebook_of};
 use serde_json::json;
 
 use super::{
+    chronicle::Chronicle,
+    compare::Duel,
     history,
     moment::{AtArg, Calendar},
 };
@@ -21,22 +27,68 @@ pub struct Suppose {
     /// Change a constant, from the start and through every later change of rules
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<Override>,
+    /// Also crown only if a paired test puts the chance of no lead at most this high, such as 0.05
+    #[arg(long, value_name = "LEVEL")]
+    significance: Option<f64>,
+    /// Use sealed evidence for that test, if it is at hand
+    #[arg(long, requires = "significance")]
+    sealed: bool,
     #[command(flatten)]
     at: AtArg,
 }
 
 impl Suppose {
     pub fn run(self, output: Output) -> Result<Verdict> {
+        if let Some(level) = self.significance {
+            ensure!(level > 0.0 && level < 1.0, "--significance lies between 0 and 1, such as 0.05");
+            let chronicle = Chronicle::read(&self.log, &self.at, |_, _, _| {})?;
+            let review = |state: &State<Gas>, verdict| self.test(&chronicle, state, verdict, level);
+            return self.suppose::<Gas>(chronicle.history.source(), Some(&review), output);
+        }
         let history = crate::places::open_log(&self.log)?;
-        with_rulebook!(rulebook_of(history.source())?.as_str(), R => self.suppose::<R>(history.source(), output))
+        with_rulebook!(rulebook_of(history.source())?.as_str(), R => self.suppose::<R>(history.source(), None, output))
     }
 
-    fn suppose<R: Rulebook>(&self, source: &dyn Source, output: Output) -> Result<Verdict> {
+    fn test(
+        &self,
+        chronicle: &Chronicle,
+        state: &State<Gas>,
+        verdict: gas::Verdict,
+        level: f64,
+    ) -> Result<gas::Verdict, String> {
+        let gas::Verdict::Crowned { submission, lane, score, bar: Some(bar) } = verdict else { return Ok(verdict) };
+        let (gas, now) = (state.rulebook(), state.chain().block());
+        let king =
+            Rulebook::reigns(gas).into_iter().rfind(|reign| reign.to_block.is_none() && reign.lane == lane.to_string());
+        let latest =
+            |hotkey| {
+                chronicle.annals.runs.iter().rfind(|run| {
+                    run.block <= now && run.score.is_some() && (run.id.lane, run.hotkey()) == (lane, hotkey)
+                })
+            };
+        let runs =
+            latest(submission.hotkey).zip(king.and_then(|king| latest(king.hotkey))).ok_or("a run of the king")?;
+        match Duel::of(chronicle, runs.into(), self.sealed, 0).map_err(|error| format!("evidence, but {error:#}"))? {
+            Duel { lead: Some(lead), at_hand, all } if at_hand == all => {
+                Ok(if lead.p_no_lead <= level { verdict } else { gas::Verdict::FellShort { submission, score, bar } })
+            }
+            _ => Err(format!(
+                "the outputs of the runs in events {} and {}, some of which are sealed",
+                runs.0.event, runs.1.event
+            )),
+        }
+    }
+
+    fn suppose<R: Rulebook>(&self, source: &dyn Source, review: Option<Review<R>>, output: Output) -> Result<Verdict> {
         let amend = |rules: &R::Rules| Override::amend::<R>(rules, &self.set).map_err(|error| Unfit(error.to_string()));
         let (mut what_if, mut calendar) = (None, Calendar::default());
         self.at.walk::<R>(source, |_, state, event| {
             calendar.see(state, event);
-            let supposed = what_if.get_or_insert_with(|| WhatIf::new(state.rulebook().rules(), &amend));
+            let supposed = what_if.get_or_insert_with(|| {
+                let mut supposed = WhatIf::new(state.rulebook().rules(), &amend)?;
+                supposed.review = review.map(|review| review as Review<R>);
+                Ok(supposed)
+            });
             if let Some(unfit) = supposed.as_mut().ok().and_then(|supposed| supposed.see(event).err()) {
                 *supposed = Err(unfit);
             }
@@ -59,11 +111,11 @@ impl Suppose {
                 changes.iter().map(|(hotkey, [real, other])| vec![hotkey.to_string(), percent(*real), percent(*other)]);
             output.table(&["Mean share of emission", "As it was", "What if"], rows)?;
         }
-        let Some(job) = lacks else { return Ok(Verdict::Done) };
+        let Some(lack) = lacks else { return Ok(Verdict::Done) };
         let block = other.state.chain().block();
-        output.record(&json!({"stops_at": block, "needs": job}))?;
+        output.record(&json!({"stops_at": block, "needs": lack}))?;
         output.say(format_args!(
-            "This stops at block {}. From there the other history needs the job {job}, which was never done as it would have been",
+            "This stops at block {}. From there the other history needs {lack}",
             calendar.tell(block)
         ))?;
         Ok(Verdict::Negative)

@@ -30,8 +30,14 @@ pub struct Eval {
     #[arg(long, value_name = "FILE")]
     suite: PathBuf,
     /// A package, as a folder or a zip. Several share the decoding
-    #[arg(long = "model", value_name = "PKG", required = true, num_args = 1..)]
+    #[arg(long = "model", value_name = "PKG", required_unless_present = "kings", num_args = 1..)]
     models: Vec<PathBuf>,
+    /// Also run every past king of this log, so that their scores can be compared
+    #[arg(long, value_name = "LOG")]
+    kings: Option<PathBuf>,
+    /// Where that log's packages with a plain key are, if you may read it
+    #[arg(long, requires = "kings")]
+    store: Option<regnal_config::Store>,
     /// Take the entrance exam instead. Failing it gives exit status 1
     #[arg(long)]
     exam: bool,
@@ -63,7 +69,19 @@ struct Record<'a> {
 type Opened = Result<(Package, Option<Digest>), Fault>;
 
 impl Eval {
-    pub fn run(self, output: Output) -> Result<Verdict> {
+    pub fn run(mut self, output: Output) -> Result<Verdict> {
+        let kings = self.kings.as_deref().map(|log| crate::auditing::fetch::kings(log, self.store.clone()));
+        for king in kings.transpose()?.unwrap_or_default() {
+            match king {
+                Ok(package) => self.models.push(package),
+                Err(gap) => eprintln!("Left out: {}", crate::output::printable(&gap)),
+            }
+        }
+        ensure!(!self.models.is_empty(), "no king's package is at hand");
+        self.evaluate(output)
+    }
+
+    fn evaluate(self, output: Output) -> Result<Verdict> {
         let rules = self.rules.gas()?;
         let kind = if self.exam { RunKind::Exam } else { RunKind::Full };
         // Waking a GPU, hashing the samples and hashing the packages each take a while.

@@ -130,6 +130,18 @@ fn a_crowning_is_tested_for_noise_and_a_name_that_is_a_formula_stays_text() {
             && near(&crowning["at_hand"]["p_no_lead"], 0.0, 0.1),
         "{crowning}"
     );
+    let reigns = |level: f64| {
+        desk.run(&format!("what-if data --sealed --json --significance {level}"))
+            .exits(0)
+            .lines()
+            .iter()
+            .filter(|line| line["lane"].is_string())
+            .count()
+    };
+    let chance = crowning["at_hand"]["p_no_lead"].as_f64().unwrap();
+    assert_eq!([reigns(chance * 1.01), reigns(chance * 0.99)], [2, 1]);
+    desk.run("what-if data --significance 0.05").exits(1).says(&["stops at block 22", "sealed"]);
+    desk.run("eval --suite week-2.yaml --kings data").exits(0).says(&["convnext-a", "=1+1"]);
     desk.run("tables data out").exits(0);
     for table in ["submissions", "runs", "reigns"] {
         let text = fs::read_to_string(desk.path(format!("out/{table}.csv"))).unwrap();

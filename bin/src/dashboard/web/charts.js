@@ -30,6 +30,24 @@ export function timeline(runs, reigns, versions, now) {
     const hasRoom = to - from > 8 * reign.model.length;
     return [element("rect", shape, element("title", {}, reign.model)), hasRoom && label(from, floor + 38, reign.model)];
   });
+  // A king's score stands until its reign or its version ends.
+  const bars = shown.flatMap((reign) =>
+    runs
+      .filter((run) => run.hotkey === reign.hotkey && run.block <= (reign.to_block ?? now))
+      .map((run) => {
+        const end = Math.min(
+          reign.to_block ?? now,
+          versions.find(({ version }) => version > run.version)?.block ?? now,
+        );
+        return element("line", {
+          class: "king-score",
+          x1: x(run.block),
+          x2: x(Math.max(run.block, end)),
+          y1: y(run.score),
+          y2: y(run.score),
+        });
+      }),
+  );
   const dots = runs.map((run) => {
     const isKing = shown.some((reign) => reign.hotkey === run.hotkey);
     const shape = {
@@ -52,6 +70,7 @@ export function timeline(runs, reigns, versions, now) {
     grid,
     boundaries,
     band,
+    bars,
     dots,
     axis,
   );

@@ -32,13 +32,20 @@ export function when(block, utc) {
   return `${block.toLocaleString("en")}${utc ? ` · ${utc.slice(0, 16).replace("T", " ")} UTC` : ""}`;
 }
 
+/** Only prose wraps, and a phone does without the bars. */
+function cell(tag, value) {
+  const node = element(tag, {}, value);
+  node.setAttribute("class", value instanceof SVGElement ? "drawn" : node.textContent.length < 44 ? "brief" : "prose");
+  return node;
+}
+
 export function table(header, rows, ifEmpty = "Nothing yet.") {
   if (rows.length === 0) return soft(ifEmpty);
   const cells = (tag, values) =>
     element(
       "tr",
       {},
-      values.map((value) => element(tag, {}, value)),
+      values.map((value) => cell(tag, value)),
     );
   return element(
     "table",
