@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     chronicle::{Chronicle, Run},
     models::ModelArgs,
-    predictions::{Paired, Predictions, Sample, Source},
+    predictions::{Formula, Paired, Predictions, Sample, Source},
     statistics::{Bootstrap, Lead},
 };
 use crate::output::{Output, Verdict};
@@ -48,10 +48,11 @@ impl Compare {
         }
         let models = self.from.load(&self.models)?;
         let (paired, first, second) = (Predictions::pair(&models)?, &models[0], &models[1]);
-        ensure!(
-            !paired.is_empty(),
-            "they have no sample in common at hand. A version's are sealed until the next opens; its validator can pass --sealed"
-        );
+        let why = match self.from.log {
+            Some(_) => "a version's are sealed until the next opens; its validator can pass --sealed",
+            None => "each file needs a row for each sample, with the same sources, labels and names",
+        };
+        ensure!(!paired.is_empty(), "they have no sample in common at hand: {why}");
         let bootstrap = Bootstrap::of(first, &paired, self.seed);
         let (score, samples) = (score(first, &paired, &bootstrap), count(&paired));
 
@@ -126,7 +127,8 @@ impl Compare {
         let mut rows = Vec::new();
         for &(block, challenger, king) in &chronicle.annals.dethronings {
             let [challenger, king] = [challenger, king].map(|run| &chronicle.annals.runs[run]);
-            let Duel { lead, at_hand, all } = Duel::of(chronicle, [challenger, king], self.from.sealed, self.seed)?;
+            let Duel { lead, at_hand, all } =
+                Duel::of(chronicle, &challenger.version.formula, [challenger, king], self.from.sealed, self.seed)?;
             let recorded = challenger.score.zip(king.score).map_or(0.0, |(new, old)| new - old);
             output.record(&json!({
                 "block": block, "utc": chronicle.annals.calendar.time(block), "hotkey": challenger.hotkey(), "model": challenger.model,
@@ -156,8 +158,15 @@ pub struct Duel {
 }
 
 impl Duel {
-    pub fn of(chronicle: &Chronicle, [challenger, king]: [&Run; 2], with_sealed: bool, seed: u64) -> Result<Self> {
-        let models = [chronicle.predictions(challenger, with_sealed)?, chronicle.predictions(king, with_sealed)?];
+    pub fn of(
+        chronicle: &Chronicle,
+        formula: &Formula,
+        [challenger, king]: [&Run; 2],
+        with_sealed: bool,
+        seed: u64,
+    ) -> Result<Self> {
+        let mut models = [chronicle.predictions(challenger, with_sealed)?, chronicle.predictions(king, with_sealed)?];
+        models[0].formula = formula.clone();
         let paired = Predictions::pair(&models)?;
         let lead = (!paired.is_empty()).then(|| score(&models[0], &paired, &Bootstrap::of(&models[0], &paired, seed)));
         Ok(Self { lead, at_hand: count(&paired) as u64, all: models[0].scored().min(models[1].scored()) })

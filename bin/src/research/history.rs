@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use regnal_events::{Block, Hotkey, Reign, Rulebook, with_rulebook};
+use regnal_events::{Block, Hotkey, Reign, Rulebook, gas::Lane, with_rulebook};
 use regnal_storage::replay::rulebook_of;
 use serde::Serialize;
 
@@ -18,7 +18,7 @@ pub struct History {
     at: AtArg,
     /// Only this lane's, such as image
     #[arg(long)]
-    lane: Option<String>,
+    lane: Option<Lane>,
     /// Only this hotkey's
     #[arg(long, value_name = "SS58")]
     hotkey: Option<Hotkey>,
@@ -49,7 +49,7 @@ impl History {
             Rulebook::reigns(self.at.walk::<R>(history.source(), |_, state, event| calendar.see(state, event))?.rulebook())
         });
         reigns.retain(|reign| {
-            self.lane.as_ref().is_none_or(|lane| lane.eq_ignore_ascii_case(&reign.lane))
+            self.lane.is_none_or(|lane| lane.to_string() == reign.lane)
                 && self.hotkey.is_none_or(|hotkey| hotkey == reign.hotkey)
         });
         show(&reigns, &calendar, output).map(|()| Verdict::Done)

@@ -90,6 +90,10 @@ impl Predictions {
             models.iter().all(|model| model.classes == first.classes),
             "these models were scored on different classes"
         );
+        let is_unnamed = |answers: &Answers| answers.samples.iter().any(|sample| sample.name.is_empty());
+        if models.iter().any(|model| model.sources.values().any(is_unnamed)) {
+            eprintln!("Samples are paired by their order, since a file has no `sample` to name them");
+        }
         for source in first.sources.keys() {
             let lists: Vec<&[Sample]> =
                 models.iter().filter_map(|model| Some(&*model.sources.get(source)?.samples)).collect();

@@ -29,6 +29,8 @@ pub struct Findings<'a> {
     model: &'a str,
     sources: Vec<OfSource<'a>>,
     combined: Accuracy,
+    /// Samples with no prediction, which count in no figure.
+    skipped: u64,
     real_or_fake: RealOrFake,
     classes: &'a [String],
     /// By label, then by prediction.
@@ -107,6 +109,7 @@ impl<'a> Findings<'a> {
                 })
                 .collect(),
             combined: over(|_| true, &Tally::correct),
+            skipped: tallies().map(|(_, tally)| u64::from(tally.skipped)).sum(),
             real_or_fake: RealOrFake {
                 real: over(|label| label == 0, &told_apart),
                 fake: over(|label| label != 0, &told_apart),
@@ -135,6 +138,9 @@ impl<'a> Findings<'a> {
         let sources = self.sources.iter().map(|of| row(of.label, of.source, of.accuracy, of.real_or_fake));
         let header = ["Label", "Source", "Samples", "Accuracy (95%)", "Real or fake (95%)"];
         output.table(&header, sources.chain([row("Combined", "", self.combined, combined)]))?;
+        if self.skipped > 0 {
+            output.say(format_args!("{} more samples have no prediction, and are left out", self.skipped))?;
+        }
         output.say(format_args!("Real is taken for real in {real}, and fake for fake in {fake}"))?;
 
         let header: Vec<_> =

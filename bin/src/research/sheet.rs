@@ -18,8 +18,15 @@ struct Columns {
 }
 
 enum Shape {
-    Samples { prediction: usize },
-    Sources { samples: usize, accuracy: usize },
+    /// `choice` is a prediction beside a probability, which must agree with it.
+    Samples {
+        prediction: usize,
+        choice: Option<usize>,
+    },
+    Sources {
+        samples: usize,
+        accuracy: usize,
+    },
 }
 
 pub fn read(text: &str, into: &mut Predictions) -> Result<()> {
@@ -46,7 +53,13 @@ pub fn read(text: &str, into: &mut Predictions) -> Result<()> {
                 columns.add(&row, into).with_context(|| format!("line {line}"))?;
             }
         }
-        return Ok(());
+        return into.sources.iter().try_for_each(|(source, answers)| {
+            let mut seen = std::collections::BTreeSet::new();
+            match answers.samples.iter().find(|sample| !sample.name.is_empty() && !seen.insert(&sample.name)) {
+                Some(twin) => bail!("the sample {:?} of {:?} is listed twice", twin.name, source.name),
+                None => Ok(()),
+            }
+        });
     }
     bail!("it has no header with `label` and `prediction`, or with `label`, `samples` and `accuracy`")
 }
@@ -55,13 +68,14 @@ impl Columns {
     fn of(header: &StringRecord) -> Option<Self> {
         let names: Vec<_> = header.iter().map(|name| name.to_lowercase().replace([' ', '-'], "_")).collect();
         let find = |wanted: &[&str]| wanted.iter().find_map(|wanted| names.iter().position(|name| name == wanted));
-        let shape = match find(&["probability", "prediction", "api_prediction", "predicted"]) {
-            Some(prediction) => Shape::Samples { prediction },
+        let (probability, choice) = (find(&["probability"]), find(&["prediction", "api_prediction", "predicted"]));
+        let shape = match probability.or(choice) {
+            Some(prediction) => Shape::Samples { prediction, choice: probability.and(choice) },
             None => Shape::Sources { samples: find(&["samples", "sample_size"])?, accuracy: find(&["accuracy"])? },
         };
         Some(Self {
             source: find(&["source", "dataset"]),
-            sample: find(&["sample", "file", "id"]),
+            sample: find(&["sample", "file", "filename", "file_name", "path", "image", "id"]),
             label: find(&["label", "image_label"])?,
             shape,
         })
@@ -70,7 +84,8 @@ impl Columns {
     fn add(&self, row: &StringRecord, into: &mut Predictions) -> Result<()> {
         let cell = |column: usize| row.get(column).unwrap_or_default();
         // A published table has its own total, which is made again here.
-        if ["combined", "total"].contains(&&*cell(self.label).to_lowercase()) {
+        let is_total = |cell: &str| ["combined", "total"].contains(&&*cell.to_lowercase());
+        if fakeness(cell(self.label)).is_none() && row.iter().any(is_total) {
             return Ok(());
         }
         let label = fakeness(cell(self.label)).filter(|label| label.fract() == 0.0);
@@ -79,12 +94,17 @@ impl Columns {
         let name = self.source.map_or("all", cell);
         let source = Source { name: name.into(), label, group: Group::of_dataset(name) };
         match self.shape {
-            Shape::Samples { prediction } => {
+            Shape::Samples { prediction, choice } => {
                 let (text, name) = (cell(prediction), self.sample.map_or("", cell).into());
                 let fake = fakeness(text).map(|fake| fake.clamp(SUREST, 1.0 - SUREST));
                 ensure!(
                     fake.is_some() || text.is_empty(),
                     "the prediction {text:?} is not real, fake or a probability of fake"
+                );
+                let chosen = choice.and_then(|choice| fakeness(cell(choice)));
+                ensure!(
+                    chosen.zip(fake).is_none_or(|(chosen, fake)| (chosen - 0.5) * (fake - 0.5) >= 0.0),
+                    "the probability is read as that of fake, and the prediction contradicts it; remove one of the two columns"
                 );
                 into.has_probabilities |= fake.is_some_and(|fake| fake > SUREST && fake < 1.0 - SUREST);
                 into.add(source, name, fake.map(|fake| vec![(fake / (1.0 - fake)).ln()]));

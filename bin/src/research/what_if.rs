@@ -15,6 +15,7 @@ use super::{
     compare::Duel,
     history,
     moment::{AtArg, Calendar},
+    predictions::Formula,
 };
 use crate::output::{Output, Verdict, percent};
 
@@ -68,7 +69,10 @@ impl Suppose {
             };
         let runs =
             latest(submission.hotkey).zip(king.and_then(|king| latest(king.hotkey))).ok_or("a run of the king")?;
-        match Duel::of(chronicle, runs.into(), self.sealed, 0).map_err(|error| format!("evidence, but {error:#}"))? {
+        let (rules, scoring) = gas.formula(lane).cloned().ok_or("a benchmark version")?;
+        match Duel::of(chronicle, &Formula { rules, scoring }, runs.into(), self.sealed, 0)
+            .map_err(|error| format!("evidence, but {error:#}"))?
+        {
             Duel { lead: Some(lead), at_hand, all } if at_hand == all => {
                 Ok(if lead.p_no_lead <= level { verdict } else { gas::Verdict::FellShort { submission, score, bar } })
             }

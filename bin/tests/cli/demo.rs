@@ -28,6 +28,10 @@ fn the_demo_tells_its_story_and_leaves_a_log_that_a_stranger_can_check() {
     desk.run("audit public --rerun 50").exits(0).says(&["full/image/v1", "0 of 50 samples differ", "19 times in 20"]);
 
     desk.run("export data sealed").exits(2).says(&["holds sealed evidence"]);
+    // The near miss leads by more than noise only if the holdouts do not count.
+    let tested = "what-if data --set crown.margin=0.001 --significance 0.05 --sealed --at 799";
+    assert!(!desk.run(tested).exits(0).stdout.contains("convnext-b"));
+    desk.run(&format!("{tested} --set score.composition.holdout=0")).exits(0).says(&["convnext-b"]);
     desk.run("demo --data data").exits(0).says(&[root.as_str().unwrap()]);
     fs::remove_dir_all(desk.path("data/evidence")).unwrap();
     desk.run("audit data").exits(1).says(&["the sealed evidence", "is missing"]);

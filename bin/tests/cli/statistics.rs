@@ -45,11 +45,22 @@ fn the_published_table_combines_to_its_figure_however_it_is_saved() {
         (PUBLISHED.replace("86.04%", "86.04"), "line 2: write the accuracy as"),
         (PUBLISHED.replace("5000", "5,000"), "more cells than the header"),
         (PUBLISHED.replace("Real,", "Genuine,"), "is not real, fake"),
+        ("label,prediction,probability\nreal,real,0.99\n".into(), "contradicts"),
+        ("filename,label,prediction\na,real,0\na,real,0\n".into(), "listed twice"),
         ("a,b\n1,2\n".into(), "no header with `label`"),
     ] {
         desk.write("table.csv", text);
         desk.run("report table.csv").exits(2).says(&[cause]);
     }
+}
+
+#[test]
+fn a_total_is_ignored_in_any_column_and_a_missing_prediction_is_counted() {
+    let desk = Desk::new();
+    desk.write("table.csv", "source,label,samples,accuracy\na,real,10,0.5\nTotal,,10,0.5\n");
+    desk.run("report table.csv").exits(0).says(&["Combined", "10", "50.00%"]);
+    desk.write("table.csv", "label,prediction\nreal,real\nfake,\nfake\n");
+    desk.run("report table.csv").exits(0).says(&["2 more samples have no prediction"]);
 }
 
 fn predictions(desk: &Desk, name: &str, mut fake: impl FnMut(usize, bool) -> f64) {

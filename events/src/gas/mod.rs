@@ -76,6 +76,11 @@ impl Gas {
         self.thrones.get(&lane).filter(|throne| !throne.is_withdrawn)?.window.as_ref()
     }
 
+    /// The one that the current version was frozen with.
+    pub fn formula(&self, lane: Lane) -> Option<&(ScoreRules, Scoring)> {
+        self.thrones.get(&lane)?.formula.as_ref()
+    }
+
     fn is_payable(&self, chain: &Chain, hotkey: &Hotkey) -> bool {
         chain.uid(hotkey).is_some() && !self.blocked.contains(hotkey)
     }

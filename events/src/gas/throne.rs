@@ -25,7 +25,7 @@ pub(super) struct Throne {
     pub frozen_at: Block,
     /// The formula as it stood when the window was frozen. A change of rules waits for the next
     /// version, so that a margin never compares scores made in two ways.
-    formula: Option<(ScoreRules, Scoring)>,
+    pub formula: Option<(ScoreRules, Scoring)>,
     /// What made this window's first score.
     pub device: Option<DeviceKind>,
     /// How many samples that run could not decode.
