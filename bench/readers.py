@@ -51,6 +51,8 @@ def main() -> None:
             paths += [f"runs/{run['event']}", "hotkeys", "hotkeys?q=detector-v1", f"hotkeys/{run['hotkey']}"]
             for path in [*paths, "events?offset=500000"]:
                 print(f"{timed(partial(get, path), 9):8.1f} ms  /api/{path}")
+            asked = timed(partial(regnal, "explain", f"{url}/api", run["hotkey"]), 9)
+            print(f"{asked:8.1f} ms  explain, through the API")
             status = Path(f"/proc/{server.pid}/status").read_text().splitlines()
             print(f"{hotkeys} hotkeys;", *next(line for line in status if line.startswith("VmHWM")).split())
             server.kill()

@@ -1,11 +1,11 @@
 use std::{cell::RefCell, collections::BTreeSet, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use regnal_events::{
     Block, Decision, Event, Hotkey, Observation, Rulebook, State, chain::Change, jobs::JobKey, with_rulebook,
 };
 use regnal_storage::{Source, replay::rulebook_of};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::moment::{AtArg, Utc};
 use crate::output::{Output, Verdict, percent};
@@ -14,7 +14,7 @@ use crate::output::{Output, Verdict, percent};
 #[derive(clap::Args)]
 #[command(after_help = "Example: regnal explain https://example.org/log 5FHn...")]
 pub struct Explain {
-    /// A data directory, an export, or the URL of one
+    /// A data directory, an export, or the URL of one; or a dashboard's URL with /api, which answers at once
     log: PathBuf,
     /// The miner's hotkey
     hotkey: Hotkey,
@@ -22,7 +22,7 @@ pub struct Explain {
     at: AtArg,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Explanation {
     hotkey: Hotkey,
     block: Block,
@@ -33,7 +33,7 @@ pub struct Explanation {
     events: Vec<Step>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Step {
     pub event: u64,
     pub block: Block,
@@ -43,9 +43,14 @@ pub struct Step {
 
 impl Explain {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let history = crate::places::open_log(&self.log)?;
-        let source = history.source();
-        let explanation = with_rulebook!(rulebook_of(source)?.as_str(), R => self.explain::<R>(source)?);
+        let api = self.log.to_str().map(|log| log.trim_end_matches('/'));
+        let explanation = match api.filter(|url| url.contains("://") && url.ends_with("/api")) {
+            Some(api) => self.ask(api)?,
+            None => {
+                let history = crate::places::open_log(&self.log)?;
+                with_rulebook!(rulebook_of(history.source())?.as_str(), R => self.explain::<R>(history.source())?)
+            }
+        };
         output.record(&explanation)?;
         let Explanation { hotkey, block, utc, standing, events, .. } = &explanation;
         let when =
@@ -67,6 +72,26 @@ impl Explain {
                 .try_for_each(|Step { event, text, .. }| output.say(format_args!("  {text}. [event {event}]")))?;
         }
         Ok(Verdict::Done)
+    }
+
+    fn ask(&self, api: &str) -> Result<Explanation> {
+        #[derive(Deserialize)]
+        struct Answer {
+            explanation: Explanation,
+        }
+        ensure!(self.at.is_now(), "a dashboard knows only the present; for --at, name the log itself");
+        let mut response = regnal_web::agent()
+            .get(format!("{api}/hotkeys/{}", self.hotkey))
+            .call()
+            .with_context(|| format!("cannot reach {api}"))?;
+        ensure!(
+            response.status().is_success(),
+            "{api} answers {}; check the address and the hotkey",
+            response.status()
+        );
+        let answer: Answer =
+            serde_json::from_str(&response.body_mut().read_to_string()?).context("that is not a dashboard's answer")?;
+        Ok(answer.explanation)
     }
 
     fn explain<R: Rulebook>(&self, source: &dyn Source) -> Result<Explanation> {

@@ -49,6 +49,10 @@ impl FromStr for Moment {
 }
 
 impl AtArg {
+    pub fn is_now(&self) -> bool {
+        self.at.is_none()
+    }
+
     /// Shows each event up to that moment, with its index and the state before it.
     pub fn walk<R: Rulebook>(
         &self,
@@ -111,5 +115,11 @@ impl fmt::Display for Utc {
 impl serde::Serialize for Utc {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.rfc_3339())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Utc {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Self).map_err(serde::de::Error::custom)
     }
 }

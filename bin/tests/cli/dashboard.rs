@@ -60,6 +60,8 @@ fn the_api_agrees_with_the_commands_follows_the_log_and_gives_away_nothing_seale
         served.get(&format!("/api/hotkeys/{eve}")).1["explanation"],
         desk.run(&format!("explain data {eve} --json")).lines()[0]
     );
+    let explain = |log: &str| desk.run(&format!("explain {log} {eve}")).exits(0).stdout;
+    assert_eq!(explain(&format!("{}/api", served.1)), explain("data"));
     let reigns = served.get("/api/reigns?offset=1&limit=1").1;
     assert!(reigns["total"] == 2 && reigns["items"][0] == desk.run("history data --json").lines()[0], "{reigns}");
     let run = served.get("/api/summary").1["kings"][0]["run"]["event"].to_string();
