@@ -153,6 +153,10 @@ impl Chain {
         self.uids.get(hotkey).copied()
     }
 
+    pub fn holder(&self, uid: Uid) -> Option<&Hotkey> {
+        self.uids.iter().find_map(|(hotkey, held)| (*held == uid).then_some(hotkey))
+    }
+
     pub fn owner(&self) -> Option<Hotkey> {
         self.owner
     }

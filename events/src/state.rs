@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alarm, Block, Blocks, Decision, Event, Observation, Order, Quarantine, Role, Rulebook, Unfit,
+    Alarm, Block, Blocks, Decision, Event, Observation, Order, Quarantine, Reign, Role, Rulebook, Unfit,
     chain::{Chain, Change, Header},
     evidence::Seal,
     jobs::{Job, JobKey, Owed, Trouble},
@@ -69,6 +69,11 @@ impl<R: Rulebook> State<R> {
 
     pub fn rulebook(&self) -> &R {
         &self.rulebook
+    }
+
+    /// The reigns that have not ended.
+    pub fn kings(&self) -> impl DoubleEndedIterator<Item = Reign> {
+        self.rulebook.reigns().into_iter().filter(|reign| reign.to_block.is_none())
     }
 
     pub fn role(&self) -> Role {

@@ -75,3 +75,9 @@ pub fn quantise(shares: &[f64]) -> Result<Vec<u16>, NoWeights> {
 pub fn on_chain(row: &[Weight]) -> Row {
     row.iter().map(|weight| (weight.uid, weight.value)).collect()
 }
+
+/// A uid's part of a row on chain.
+pub fn share_in(row: &[(Uid, u16)], uid: Uid) -> f64 {
+    let total: f64 = row.iter().map(|(_, value)| f64::from(*value)).sum();
+    row.iter().find(|(paid, _)| *paid == uid).map_or(0.0, |(_, value)| f64::from(*value) / total.max(1.0))
+}

@@ -79,11 +79,6 @@ impl History {
         self.export.attested()
     }
 
-    /// False for an export, and for the directory of a node that is running.
-    pub fn has_store(&self) -> bool {
-        self.store.is_some()
-    }
-
     pub fn is_remote(&self) -> bool {
         self.mirror.is_some()
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use regnal_chain::Standing;
 use regnal_events::{
     Alarm, Block, Blocks, Hotkey, Reign, Rulebook, State, Uid, Waiting,
-    weights::{Row, on_chain},
+    weights::{on_chain, share_in},
 };
 use serde::{Deserialize, Serialize};
 
@@ -88,7 +88,7 @@ impl<R: Competition> Running<R> {
                 .finalized
                 .filter(|_| state.chain().head().is_some() && vitals.chain_trouble.is_none())
                 .map(|head| head.since(view.head())),
-            kings: state.rulebook().reigns().into_iter().filter(|reign| reign.to_block.is_none()).collect(),
+            kings: state.kings().collect(),
             queue: state.rulebook().queue(),
             weights: weights.iter().find(|(holds, _)| *holds).map_or("lost", |(_, word)| word).into(),
             applied_at: sending.applied.as_ref().map(|(block, _)| *block),
@@ -106,10 +106,6 @@ impl<R: Competition> Running<R> {
 }
 
 fn shares<R: Rulebook>(state: &State<R>, standing: Option<&Standing>) -> Vec<Share> {
-    let part = |row: &Row, uid| {
-        let total: f64 = row.iter().map(|(_, value)| f64::from(*value)).sum();
-        row.iter().find(|(other, _)| *other == uid).map_or(0.0, |(_, value)| f64::from(*value) / total)
-    };
     let (chain, ours) = (state.chain(), on_chain(&state.sending().chosen));
     // The log learns of a new row at once, and the standing is read only now and then.
     let applied = state
@@ -122,8 +118,8 @@ fn shares<R: Rulebook>(state: &State<R>, standing: Option<&Standing>) -> Vec<Sha
         uid,
         hotkey,
         is_burn: chain.owner() == Some(hotkey),
-        ours: part(&ours, uid),
-        on_chain: theirs.map_or(0.0, |row| part(row, uid)),
+        ours: share_in(&ours, uid),
+        on_chain: theirs.map_or(0.0, |row| share_in(row, uid)),
         paid: standing
             .and_then(|standing| standing.neurons.get(usize::from(uid.0)))
             .map_or(0.0, |neuron| neuron.incentive),

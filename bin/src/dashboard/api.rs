@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::StatusCode;
-use regnal_events::{Hotkey, Rulebook, gas::Lane};
+use regnal_events::{Hotkey, Rulebook, gas::Lane, weights::share_in};
 use serde_json::{Map, Value, json};
 
 use super::index::{Index, Miner};
@@ -116,7 +116,7 @@ fn missing(what: &str) -> (StatusCode, String) {
 fn summary(index: &Index, _: &Query) -> Answer {
     let (fold, attested) = (&index.fold, index.history.attested());
     let (state, chain) = (&fold.state, fold.state.chain());
-    let kings = Rulebook::reigns(state.rulebook()).into_iter().filter(|reign| reign.to_block.is_none());
+    let kings = state.kings();
     let kings: Vec<_> = kings
         .map(|king| {
             let runs = fold.miners.get(&king.hotkey.to_string()).into_iter().flat_map(|miner| miner.runs.iter().rev());
@@ -145,15 +145,14 @@ fn weights(index: &Index) -> Vec<Value> {
     let (chain, sending) = (index.fold.state.chain(), index.fold.state.sending());
     let intended = index.fold.state.payout().resolve(chain).unwrap_or_default();
     let applied = sending.applied.as_ref().map_or(&[][..], |(_, row)| row);
-    let total: f64 = applied.iter().map(|(_, weight)| f64::from(*weight)).sum();
     let uids: BTreeSet<_> =
         intended.iter().map(|weight| weight.uid).chain(applied.iter().map(|(uid, _)| *uid)).collect();
     let row = |uid| {
-        let hotkey = chain.uids().iter().find_map(|(hotkey, held)| (*held == uid).then_some(*hotkey));
+        let hotkey = chain.holder(uid).copied();
         json!({
             "uid": uid, "hotkey": hotkey, "burn": hotkey.is_some() && hotkey == chain.owner(),
             "intended": intended.iter().find(|weight| weight.uid == uid).map_or(0.0, |weight| weight.share),
-            "applied": applied.iter().find(|(paid, _)| *paid == uid).map_or(0.0, |(_, weight)| f64::from(*weight) / total),
+            "applied": share_in(applied, uid),
         })
     };
     uids.into_iter().map(row).collect()

@@ -153,8 +153,7 @@ impl Annals {
                 runs.push(run);
             }
             (&Event::Decided(Decision::Ruled(Verdict::Crowned { submission, lane, bar: Some(_), .. })), _) => {
-                let mut reigns = Rulebook::reigns(gas).into_iter();
-                let king = reigns.rfind(|reign| reign.to_block.is_none() && reign.lane == lane.to_string());
+                let king = state.kings().rfind(|reign| reign.lane == lane.to_string());
                 let latest = |hotkey| scored.get(&(lane, hotkey));
                 let pair = latest(submission.hotkey).zip(king.and_then(|king| latest(king.hotkey)));
                 dethronings.extend(pair.map(|(challenger, king)| (block, *challenger, *king)));

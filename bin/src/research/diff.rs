@@ -90,7 +90,7 @@ impl Diff {
                 verdicts.insert(hotkey, Opinion { gist, text: format!("{sentence} [event {index}, block {}]", state.chain().block()) });
             })?;
             let mut opinions: BTreeMap<_, _> = verdicts.into_iter().map(|(hotkey, opinion)| (format!("Last verdict on {hotkey}"), opinion)).collect();
-            for reign in Rulebook::reigns(state.rulebook()).into_iter().filter(|reign| reign.to_block.is_none()) {
+            for reign in state.kings() {
                 let (gist, text) = (format!("{} {}", reign.hotkey, reign.file_hash), format!("{}'s {}", reign.hotkey, reign.model));
                 opinions.insert(format!("King of the {} lane", reign.lane), Opinion { gist, text });
             }

@@ -2,7 +2,8 @@ use std::{cell::RefCell, collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use regnal_events::{
-    Block, Decision, Event, Hotkey, Observation, Rulebook, State, chain::Change, jobs::JobKey, with_rulebook,
+    Block, Decision, Event, Hotkey, Observation, Rulebook, State, chain::Change, jobs::JobKey, weights::share_in,
+    with_rulebook,
 };
 use regnal_storage::{Source, replay::rulebook_of};
 use serde::{Deserialize, Serialize};
@@ -178,11 +179,9 @@ fn standing<R: Rulebook>(state: &State<R>, hotkey: Hotkey, share: f64) -> Vec<St
         return sentences;
     };
     let applied = state.sending().applied.as_ref().map(|(block, row)| {
-        let total: f64 = row.iter().map(|(_, weight)| f64::from(*weight)).sum();
-        let own = row.iter().find(|(paid, _)| *paid == uid).map_or(0.0, |(_, weight)| f64::from(*weight));
         format!(
             ", and the validator's weights on chain, from block {block}, give its uid {}",
-            percent(own / total.max(1.0))
+            percent(share_in(row, uid))
         )
     });
     sentences.push(format!("The rules pay it {}{}", percent(share), applied.unwrap_or_default()));

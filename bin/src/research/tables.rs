@@ -167,10 +167,7 @@ fn weights_in(index: u64, state: &State<Gas>, event: &Event<Gas>) -> Vec<Row> {
                     }
                 })
             };
-            let holder = |uid| {
-                registered(uid)
-                    .or_else(|| state.chain().uids().iter().find_map(|(hotkey, held)| (*held == uid).then_some(hotkey)))
-            };
+            let holder = |uid| registered(uid).or_else(|| state.chain().holder(uid));
             applied.flatten().map(|&(uid, weight)| row(Some(header), "applied", uid, holder(uid), weight)).collect()
         }
         _ => Vec::new(),

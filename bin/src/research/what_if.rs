@@ -59,8 +59,7 @@ impl Suppose {
     ) -> Result<gas::Verdict, String> {
         let gas::Verdict::Crowned { submission, lane, score, bar: Some(bar) } = verdict else { return Ok(verdict) };
         let (gas, now) = (state.rulebook(), state.chain().block());
-        let king =
-            Rulebook::reigns(gas).into_iter().rfind(|reign| reign.to_block.is_none() && reign.lane == lane.to_string());
+        let king = state.kings().rfind(|reign| reign.lane == lane.to_string());
         let latest =
             |hotkey| {
                 chronicle.annals.runs.iter().rfind(|run| {

@@ -126,7 +126,7 @@ impl Notes {
     }
 
     fn add_for_kings<R: Rulebook>(&mut self, kind: &'static str, event: u64, state: &State<R>, text: String) {
-        let kings = state.rulebook().reigns().into_iter().filter(|reign| reign.to_block.is_none());
+        let kings = state.kings();
         self.all.push(Note {
             event,
             block: state.chain().block(),
