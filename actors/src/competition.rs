@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::Result;
-use regnal_config::{Adoption, Start};
+use regnal_config::{Adoption, Scenario, Start};
 use regnal_engine::Progress;
-use regnal_events::{Block, Digest, Hotkey, Rulebook, evidence::Seal};
+use regnal_events::{Block, Digest, Hotkey, Rulebook, Seconds, Time, evidence::Seal, reax::Revision};
 use regnal_storage::{DataDir, Notary};
 
 use crate::{
@@ -50,20 +50,56 @@ pub trait Competition: Rulebook {
     fn direct(data: &DataDir, secret: &Secret, rules: &Self::Rules, directive: &Directive) -> Result<Self::Order>;
     /// Puts in place what the order will need, before it is given.
     fn prepare(data: &DataDir, directive: &Directive, order: &Self::Order) -> Result<()>;
-    /// What a miner writes on chain to submit the package under `key`.
-    fn commitment(key: String, file_hash: &Digest, hotkey: &Hotkey) -> Vec<u8>;
+    /// Puts a scenario's packages in the folder `host`.
+    fn cast(scenario: &Scenario, host: &Path) -> Result<Cast>;
 }
 
-/// What an operator can ask of any rulebook, in the terms of the command line.
+/// What a scenario's people do, as far as that depends on the rulebook.
+#[derive(Default)]
+pub struct Cast {
+    /// What each `[[submit]]` writes on chain.
+    pub commitments: Vec<Vec<u8>>,
+    pub directives: Vec<(Block, Directive)>,
+    /// Files that leave the host.
+    pub removals: Vec<(Block, PathBuf)>,
+}
+
+/// A reason can quote a miner's text, and the log keeps it for ever.
+pub(crate) fn tidy(reason: &str) -> String {
+    const MAX_CHARS: usize = 500;
+    reason.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_CHARS).collect()
+}
+
+/// What an operator can ask, in the terms of the command line. A rulebook refuses what it lacks.
 #[derive(Clone, Debug)]
 pub enum Directive {
-    Open { suite: PathBuf },
-    Withdraw { lane: String },
+    Open {
+        suite: PathBuf,
+    },
+    Withdraw {
+        lane: String,
+    },
     Block(Hotkey),
     Unblock(Hotkey),
     Void(Hotkey),
-    Retire { holdout: String },
+    Retire {
+        holdout: String,
+    },
     Adopt(Adoption),
+    /// The bytes of an `approvals.json`.
+    Approvals(Vec<u8>),
+    Review {
+        hotkey: Hotkey,
+        is_released: bool,
+    },
+    Slot {
+        at: Time,
+        confirm_after: Option<Seconds>,
+    },
+    Seat {
+        members: Vec<(Hotkey, Revision)>,
+        until: Option<Time>,
+    },
 }
 
 /// What a node has around it.

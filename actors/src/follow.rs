@@ -1,17 +1,20 @@
 //! The one job of a validator that follows another: auditing its log.
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
 use regnal_audit::{Request, audit};
+use regnal_config::Scenario;
 use regnal_events::{
-    Digest, Hotkey, Rulebook,
+    Rulebook,
     follow::{Fact, Follow, Never, Read, Reading, Rules},
     with_rulebook,
 };
 use regnal_storage::{DataDir, replay::rulebook_of};
 
 use crate::{
-    Competition, Directive, Secret, Surroundings, View,
-    gas::tidy,
+    Cast, Competition, Directive, Secret, Surroundings, View,
+    competition::tidy,
     worker::{Answer, Order},
 };
 
@@ -72,7 +75,7 @@ impl Competition for Follow {
         match *order {}
     }
 
-    fn commitment(_: String, _: &Digest, _: &Hotkey) -> Vec<u8> {
-        Vec::new()
+    fn cast(_: &Scenario, _: &Path) -> Result<Cast> {
+        bail!("a follower has no miners of its own")
     }
 }

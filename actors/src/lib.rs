@@ -20,6 +20,7 @@ mod outbox;
 pub mod packages;
 mod panics;
 mod publisher;
+pub mod reax;
 pub mod recovery;
 mod ruling;
 mod secret;
@@ -30,7 +31,7 @@ pub mod validator;
 mod windows;
 pub mod worker;
 
-pub use competition::{Competition, Directive, Notice, Surroundings};
+pub use competition::{Cast, Competition, Directive, Notice, Surroundings};
 pub use crown::{Court, Origin, Pending, View};
 pub use node::{Node, Pacing, Settings};
 pub use panics::end_process_on_panic;

@@ -1,24 +1,16 @@
 //! The real node on the embedded chain, with a scenario playing the miners and the operator.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, ensure};
 use regnal_chain::wallet::Signer;
 use regnal_config::Scenario;
-use regnal_engine::{DeviceId, package};
+use regnal_engine::DeviceId;
 use regnal_events::{Block, Digest, Hotkey, Observation, Order, State, codec};
-use regnal_storage::{
-    DataDir, Log,
-    durable::{self, Access},
-};
+use regnal_storage::{DataDir, Log, durable};
 
 use crate::{
-    Competition, Directive, Node, Notice, Origin, Pacing, Secret, Settings, Sharing, Surroundings, Timings,
+    Cast, Competition, Directive, Node, Notice, Origin, Pacing, Secret, Settings, Sharing, Surroundings, Timings,
     chain::{Embedded, dev_hotkey},
     packages::{Budget, FolderHost, Shelf},
     recovery::open_log,
@@ -40,7 +32,9 @@ pub struct Simulation {
 #[derive(Default)]
 struct Scene {
     leavers: Vec<Hotkey>,
-    commitments: Vec<(Hotkey, Vec<u8>)>,
+    /// With the hotkey and the coldkey.
+    commitments: Vec<([Hotkey; 2], Vec<u8>)>,
+    removals: Vec<PathBuf>,
     /// What the chain does not carry goes into its hashes, so that a changed past is noticed.
     remarks: Vec<Digest>,
 }
@@ -62,7 +56,9 @@ impl Simulation {
         let opened = open_log::<R>(&data)?;
         script.suites.iter().try_for_each(|(directive, order)| R::prepare(&data, directive, order))?;
         let host = data.simulation().join("packages");
-        script.add_miners(&scenario, &host)?;
+        durable::create_dir(&host)?;
+        script.add_cast(&scenario, R::cast(&scenario, &host)?, &data, &secret)?;
+        script.add_remarks(&scenario)?;
         let chain = Embedded::open(data.simulation().join("weights"))?;
 
         let validator = Signer::development(Embedded::VALIDATOR);
@@ -93,7 +89,9 @@ impl<R: Competition> Script<R> {
         let mut script = Self { scenes: BTreeMap::new(), orders: Vec::new(), suites: Vec::new() };
         for (index, change) in scenario.rule.iter().enumerate() {
             let rules = Box::new(scenario.rules_after::<R>(index + 1)?);
-            script.orders.push((change.block, Order::ChangeRules { from: back_at(scenario, change.block), rules }));
+            script
+                .orders
+                .push((change.block, Order::ChangeRules { from: back_at(scenario, change.block).into(), rules }));
         }
         let rules = scenario.rules_after::<R>(0)?;
         for suite in &scenario.suite {
@@ -102,30 +100,30 @@ impl<R: Competition> Script<R> {
             script.orders.push((suite.block, Order::Rulebook(order.clone())));
             script.suites.push((directive, order));
         }
-        script.orders.sort_by_key(|(block, _)| *block);
-
-        let setting = codec::encode(&(scenario.seed, scenario.run_blocks, rules));
-        let orders = script.orders.iter().map(|(block, order)| (*block, codec::encode(order)));
-        let outages = scenario.outage.iter().map(|outage| (outage.block, codec::encode(&outage.blocks)));
-        for (block, remark) in [(Block(0), setting)].into_iter().chain(orders).chain(outages) {
-            script.scenes.entry(block).or_default().remarks.push(Digest::of(remark));
-        }
         Ok(script)
     }
 
-    fn add_miners(&mut self, scenario: &Scenario, host: &Path) -> Result<()> {
-        durable::create_dir(host)?;
-        let mut uploads = BTreeMap::new();
-        for submit in &scenario.submit {
-            if !uploads.contains_key(&submit.package) {
-                uploads.insert(&submit.package, upload(&submit.package, host)?);
-            }
-            let (hotkey, (key, file_hash)) = (dev_hotkey(&submit.miner), &uploads[&submit.package]);
-            self.scenes
-                .entry(submit.block)
-                .or_default()
-                .commitments
-                .push((hotkey, R::commitment(key.clone(), file_hash, &hotkey)));
+    fn add_remarks(&mut self, scenario: &Scenario) -> Result<()> {
+        self.orders.sort_by_key(|(block, _)| *block);
+        let setting = codec::encode(&(scenario.seed, scenario.run_blocks, scenario.rules_after::<R>(0)?));
+        let orders = self.orders.iter().map(|(block, order)| (*block, codec::encode(order)));
+        let outages = scenario.outage.iter().map(|outage| (outage.block, codec::encode(&outage.blocks)));
+        for (block, remark) in [(Block(0), setting)].into_iter().chain(orders).chain(outages) {
+            self.scenes.entry(block).or_default().remarks.push(Digest::of(remark));
+        }
+        Ok(())
+    }
+
+    fn add_cast(&mut self, scenario: &Scenario, cast: Cast, data: &DataDir, secret: &Secret) -> Result<()> {
+        for (submit, text) in scenario.submit.iter().zip(cast.commitments) {
+            let coldkey =
+                dev_hotkey(&format!("{} coldkey", submit.coldkey.as_ref().unwrap_or(&submit.miner).to_lowercase()));
+            self.scenes.entry(submit.block).or_default().commitments.push(([dev_hotkey(&submit.miner), coldkey], text));
+        }
+        cast.removals.into_iter().for_each(|(block, path)| self.scenes.entry(block).or_default().removals.push(path));
+        for (block, directive) in cast.directives {
+            self.orders
+                .push((block, Order::Rulebook(R::direct(data, secret, &scenario.rules_after::<R>(0)?, &directive)?)));
         }
         for leaver in &scenario.deregister {
             self.scenes.entry(leaver.block).or_default().leavers.push(dev_hotkey(&leaver.miner));
@@ -138,8 +136,9 @@ impl<R: Competition> Script<R> {
         while chain.building() <= last {
             if let Some(scene) = self.scenes.get(&chain.building()) {
                 scene.leavers.iter().for_each(|hotkey| chain.deregister(*hotkey));
-                for (hotkey, text) in &scene.commitments {
-                    chain.register(*hotkey);
+                scene.removals.iter().for_each(|path| _ = fs::remove_file(path));
+                for ([hotkey, coldkey], text) in &scene.commitments {
+                    chain.register(*hotkey, *coldkey);
                     chain.commit(*hotkey, text.clone());
                 }
                 scene.remarks.iter().for_each(|remark| chain.remark(*remark));
@@ -209,14 +208,4 @@ fn back_at(scenario: &Scenario, block: Block) -> Block {
     scenario.outage.iter().fold(block, |block, outage| {
         if outage.block <= block { block.max(outage.block + outage.blocks) } else { block }
     })
-}
-
-/// Puts a package on the host, and gives its key and hash.
-fn upload(path: &Path, host: &Path) -> Result<(String, Digest)> {
-    let mut draft = durable::draft(host, Access::Everyone)?;
-    let file_hash = package::pack(path, &mut draft)?;
-    let key = format!("{file_hash:.16}/{}.zip", package::label(path));
-    fs::create_dir_all(durable::parent(&host.join(&key)))?;
-    draft.persist(host.join(&key))?;
-    Ok((key, file_hash))
 }

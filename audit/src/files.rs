@@ -52,11 +52,17 @@ impl<'a> FileCheck<'a> {
                 Err(error) => return Err(error),
             }
         }
+        // A file that is missing or damaged has been reported at the event that commits to it.
+        let read = |seal: &Seal, digest: &Digest| self.history.evidence(self.inventory, seal, digest).ok().flatten();
+        problems.extend(rulebook.derive_again(fact, &read).err().map(|unfit| unfit.0));
         Ok(problems)
     }
 
     /// False if the evidence is not at hand, and need not be.
     fn verify<R: Rulebook>(&mut self, rulebook: &R, fact: &R::Fact, sealed: &Sealed) -> Result<bool> {
+        if sealed.content == Content::Sketch {
+            return Ok(self.history.evidence(self.inventory, &sealed.seal, &sealed.digest)?.is_some());
+        }
         let list = if let Content::Outputs { samples, .. } = sealed.content { samples } else { sealed.digest };
         if self.lists.len() > LISTS_KEPT {
             self.lists.clear();
@@ -81,7 +87,7 @@ impl<'a> FileCheck<'a> {
                 );
                 rulebook.verify(fact, sealed, samples, samples)
             }
-            Content::Outputs { .. } => {
+            Content::Outputs { .. } | Content::Sketch => {
                 let Some(outputs) = self.history.evidence(self.inventory, &sealed.seal, &sealed.digest)? else {
                     return Ok(false);
                 };

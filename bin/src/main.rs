@@ -9,6 +9,7 @@ mod logging;
 mod output;
 mod places;
 mod reading;
+mod reax;
 mod report;
 mod research;
 mod rulebooks;
@@ -61,6 +62,9 @@ enum Command {
     #[command(flatten)]
     Reading(reading::Command),
     Serve(dashboard::Serve),
+    /// Pools, approvals, copies, feedback and slots under the rules of REAX
+    #[command(subcommand)]
+    Reax(reax::Command),
     /// Measure the log or a model on this machine
     #[command(subcommand)]
     Bench(bench::Command),
@@ -88,6 +92,7 @@ impl Command {
             Self::Validating(command) => command.run(output),
             Self::Reading(command) => command.run(output),
             Self::Serve(serve) => serve.run(output),
+            Self::Reax(command) => command.run(output),
             Self::Bench(command) => command.run(output),
             #[cfg(feature = "node")]
             Self::DemoMedia(media) => media.run(),

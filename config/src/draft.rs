@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, path::PathBuf};
 
-use regnal_events::{Block, Digest, Hotkey};
+use regnal_events::{Block, Digest, Hotkey, Rulebook, reax::Reax};
 use toml::Value;
 
 use crate::{Adoption, Preset};
@@ -39,6 +39,9 @@ impl Draft {
         if adopt.is_empty() {
             adopt = "# [[start.adopt]]\n# lane = \"image\"\n# places = [\"5Grw...\", \"5FHn...\"]\n# package = \"king.zip\"\n".into();
         }
+        let is_reax = self.rules.rulebook == Reax::NAME;
+        let example =
+            if is_reax { "# awards.source = \"https://example.org/approvals.json\"" } else { "# crown.margin = 0.01" };
         format!(
             include_str!("node.toml.in"),
             rules = Value::from(self.rules.name),
@@ -49,9 +52,12 @@ impl Draft {
             hotkey = path(&self.hotkey),
             store = line("store", self.store.clone().map(Value::from), "\"s3://bucket/prefix\""),
             block = line("block", self.start_block.map(|block| Value::from(block.0 as i64)), "9000000"),
-            suite = line("suite", self.suite.as_ref().map(path), "\"suite.yaml\""),
+            suite =
+                line("suite", self.suite.as_ref().map(path), if is_reax { "\"pool.toml\"" } else { "\"suite.yaml\"" }),
             adopt = adopt,
-            set = self.leader.as_ref().map_or("# crown.margin = 0.01".into(), |(url, hotkey)| format!(
+            // A draw and an inspection each hold two models of up to 68 GiB, and champions should stay too.
+            cache = line("cache_gib", is_reax.then(|| 600.into()), "200"),
+            set = self.leader.as_ref().map_or(example.into(), |(url, hotkey)| format!(
                 "leader.url = {}\nleader.hotkey = \"{hotkey}\"",
                 Value::from(url.as_str())
             )),

@@ -3,13 +3,15 @@
 mod draft;
 mod file;
 mod node;
+mod pool;
 mod preset;
 mod scenario;
 
 pub use draft::Draft;
 pub use node::{Adoption, ChainConfig, Mode, Models, Monitor, NodeConfig, Publish, Start, Store, Wallet, Worker};
+pub use pool::{PoolFile, read_items};
 pub use preset::{Override, PRESETS, Preset};
-pub use scenario::{Deregister, NewRules, NewSuite, Outage, Scenario, Submit};
+pub use scenario::{Deed, NewRules, NewSuite, Outage, Scenario, Submit};
 
 /// What is wrong with a setting, and how to mend it.
 #[derive(Debug, thiserror::Error)]

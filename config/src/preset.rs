@@ -17,6 +17,7 @@ pub struct Preset {
 
 pub const PRESETS: &[Preset] = &[
     Preset { name: "gas", rulebook: "gas", text: include_str!("../presets/gas.toml") },
+    Preset { name: "reax", rulebook: "reax", text: include_str!("../presets/reax.toml") },
     Preset { name: "follow", rulebook: "follow", text: include_str!("../presets/follow.toml") },
 ];
 

@@ -36,7 +36,16 @@ pub struct Scenario {
     #[serde(default)]
     pub rule: Vec<NewRules>,
     #[serde(default)]
-    pub deregister: Vec<Deregister>,
+    pub deregister: Vec<Deed>,
+    /// Under REAX: the subnet owner approves the miner's latest entry.
+    #[serde(default)]
+    pub approve: Vec<Deed>,
+    /// Under REAX: the miner makes its latest entry public.
+    #[serde(default)]
+    pub reveal: Vec<Deed>,
+    /// Under REAX: the operator releases the miner's entry from review.
+    #[serde(default)]
+    pub release: Vec<Deed>,
     #[serde(default)]
     pub outage: Vec<Outage>,
 }
@@ -56,6 +65,13 @@ pub struct Submit {
     #[serde(deserialize_with = "miner")]
     pub miner: String,
     pub package: PathBuf,
+    /// A name that several miners can share. Without it, the miner has a coldkey of its own.
+    pub coldkey: Option<String>,
+    /// Under REAX: the folder of its declared base.
+    pub base: Option<PathBuf>,
+    /// Under REAX: whether only the validator can read it.
+    #[serde(default)]
+    pub private: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -67,7 +83,7 @@ pub struct NewRules {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Deregister {
+pub struct Deed {
     pub block: Block,
     #[serde(deserialize_with = "miner")]
     pub miner: String,
@@ -89,7 +105,9 @@ impl Scenario {
 
         let dir = path.parent().unwrap_or(Path::new(""));
         let suites = scenario.suite.iter_mut().map(|suite| &mut suite.path);
-        for path in suites.chain(scenario.submit.iter_mut().map(|submit| &mut submit.package)) {
+        for path in suites
+            .chain(scenario.submit.iter_mut().flat_map(|submit| submit.base.iter_mut().chain([&mut submit.package])))
+        {
             *path = dir.join(&*path);
             if !path.exists() {
                 return Err(at_file(&format_args!(
@@ -101,7 +119,9 @@ impl Scenario {
         scenario.suite.sort_by_key(|suite| suite.block);
         scenario.submit.sort_by_key(|submit| submit.block);
         scenario.rule.sort_by_key(|rule| rule.block);
-        scenario.deregister.sort_by_key(|deregister| deregister.block);
+        for deeds in [&mut scenario.deregister, &mut scenario.approve, &mut scenario.reveal, &mut scenario.release] {
+            deeds.sort_by_key(|deed| deed.block);
+        }
         scenario.outage.sort_by_key(|outage| outage.block);
         scenario.check().map_err(|problem| at_file(&problem))?;
         Ok(scenario)
@@ -125,15 +145,25 @@ impl Scenario {
                 "{miner} submits twice in block {block}, and the chain keeps only one; move one to another block"
             ));
         }
-        let is_known = |leaver: &&Deregister| {
-            self.submit.iter().any(|submit| submit.miner == leaver.miner && submit.block < leaver.block)
-        };
-        match self.deregister.iter().find(|leaver| !is_known(leaver)) {
-            Some(Deregister { block, miner }) => {
-                Err(format!("{miner} is deregistered at block {block}, but no earlier [[submit]] registers it"))
+        let is_known =
+            |deed: &Deed| self.submit.iter().any(|submit| submit.miner == deed.miner && submit.block < deed.block);
+        match self.deeds().find(|(_, deed)| !is_known(deed)) {
+            Some((table, Deed { block, miner })) => {
+                Err(format!("{miner} is in a [[{table}]] at block {block}, but no earlier [[submit]] registers it"))
             }
             None => Ok(()),
         }
+    }
+
+    /// Each with the name of its table.
+    fn deeds(&self) -> impl Iterator<Item = (&str, &Deed)> {
+        let tables = [
+            ("deregister", &self.deregister),
+            ("approve", &self.approve),
+            ("reveal", &self.reveal),
+            ("release", &self.release),
+        ];
+        tables.into_iter().flat_map(|(table, deeds)| deeds.iter().map(move |deed| (table, deed)))
     }
 
     /// The last block in which the script does anything.
@@ -141,7 +171,7 @@ impl Scenario {
         let blocks = (self.suite.iter().map(|suite| suite.block))
             .chain(self.submit.iter().map(|submit| submit.block))
             .chain(self.rule.iter().map(|rule| rule.block))
-            .chain(self.deregister.iter().map(|deregister| deregister.block))
+            .chain(self.deeds().map(|(_, deed)| deed.block))
             .chain(self.outage.iter().map(|outage| outage.block + outage.blocks));
         blocks.max().unwrap_or_default()
     }

@@ -4,7 +4,7 @@ use std::{fmt, path::Path, str::FromStr};
 
 use regnal_cpu::Cpu;
 use regnal_events::{DeviceKind, Hardware};
-use regnal_models::Device;
+use regnal_models::{Device, language::TextDevice};
 
 use crate::{Fault, Result};
 
@@ -96,6 +96,15 @@ impl DeviceId {
                 DeviceChoice::Only(self).resolve()?;
                 open_gpu(ordinal, cache)
             }
+        }
+    }
+
+    pub(crate) fn open_for_text(self, cache: &Path) -> Result<(Box<dyn TextDevice>, Hardware)> {
+        let (_, hardware) = self.open(cache)?;
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda(ordinal) => Ok((Box::new(regnal_cuda::TextGpu(ordinal)), hardware)),
+            _ => Ok((Box::new(Cpu), hardware)),
         }
     }
 }

@@ -4,6 +4,7 @@ pub mod clip;
 mod decode;
 mod devices;
 mod engine;
+pub mod language;
 mod manifest;
 mod other_keys;
 mod output_cache;

@@ -29,7 +29,7 @@ impl Engine {
                 Ok(samples)
             };
             let lanes = (0..self.device.capacity().lanes).into_par_iter().with_max_len(1);
-            Ok(lanes.map(|_| lane()).sum::<Result<usize>>()? as f64 / start.elapsed().as_secs_f64())
+            Result::<_>::Ok(lanes.map(|_| lane()).sum::<Result<usize>>()? as f64 / start.elapsed().as_secs_f64())
         };
         run_lanes(duration / 4)?;
         Ok(Steady { batch, samples_per_s: run_lanes(duration)? })

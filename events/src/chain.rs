@@ -3,11 +3,12 @@
 use std::{
     collections::BTreeMap,
     ops::Bound::{Excluded, Included},
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Digest, Hotkey, Uid, Working, weights::Row};
+use crate::{Block, Digest, Hotkey, Start, Time, Uid, Working, weights::Row};
 
 /// A finalized block.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +58,17 @@ pub enum Change {
     },
     /// Our validator's row of weights took effect.
     WeightsApplied(Row),
+    /// Whose a registered hotkey is, when that is first seen and whenever it changes.
+    Held {
+        hotkey: Hotkey,
+        tenure: Tenure,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tenure {
+    pub coldkey: Hotkey,
+    pub registered_at: Block,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +107,8 @@ pub struct Chain {
     is_dissolved: bool,
     owner: Option<Hotkey>,
     uids: BTreeMap<Hotkey, Uid>,
+    /// Shared between copies of the state, since it is large and seldom changes.
+    tenures: Arc<BTreeMap<Hotkey, Tenure>>,
     swaps: BTreeMap<(Hotkey, Block), Hotkey>,
     /// The chain forgets when a commitment was sealed as it opens it.
     sealed: BTreeMap<Hotkey, Block>,
@@ -108,6 +122,26 @@ impl Chain {
 
     pub fn block(&self) -> Block {
         self.head.map(|head| head.number).unwrap_or_default()
+    }
+
+    pub fn time(&self) -> Time {
+        Time(self.head.map_or(0, |head| head.unix_ms / 1000))
+    }
+
+    pub fn has_reached(&self, start: Start) -> bool {
+        self.block_by(start) <= self.block()
+    }
+
+    /// The block at which something starts, if blocks come on time.
+    pub fn block_by(&self, start: Start) -> Block {
+        match start {
+            Start::Block(block) => block,
+            Start::Time(time) => self.block() + time.since(self.time()).in_blocks(),
+        }
+    }
+
+    pub fn tenure(&self, hotkey: &Hotkey) -> Option<Tenure> {
+        self.tenures.get(hotkey).copied()
     }
 
     pub fn epoch(&self) -> u64 {
@@ -198,6 +232,12 @@ impl Chain {
         self.head = Some(header);
     }
 
+    fn end_tenure(&mut self, hotkey: &Hotkey) {
+        if self.tenures.contains_key(hotkey) {
+            Arc::make_mut(&mut self.tenures).remove(hotkey);
+        }
+    }
+
     pub fn apply(&mut self, change: &Change) {
         match *change {
             Change::Owner(hotkey) => self.owner = Some(hotkey),
@@ -206,15 +246,18 @@ impl Chain {
             Change::Dissolved => self.is_dissolved = true,
             Change::Deregistered(hotkey) => {
                 self.uids.remove(&hotkey);
+                self.end_tenure(&hotkey);
                 self.sealed.remove(&hotkey);
             }
             Change::Swapped { old, new } => {
                 if let Some(uid) = self.uids.remove(&old) {
                     self.uids.insert(new, uid);
                 }
+                self.end_tenure(&old);
                 self.sealed.remove(&old);
                 self.swaps.insert((old, self.block()), new);
             }
+            Change::Held { hotkey, tenure } => _ = Arc::make_mut(&mut self.tenures).insert(hotkey, tenure),
             Change::Committed { hotkey, .. } => _ = self.sealed.remove(&hotkey),
             Change::Sealed(hotkey) => _ = self.sealed.insert(hotkey, self.block()),
             Change::Revealed { .. } | Change::Included { .. } | Change::WeightsApplied(_) => {}

@@ -5,9 +5,9 @@ use std::{
     fmt,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Digest, Event, Observation, Rulebook, State};
+use crate::{Digest, Event, Observation, Rulebook, State, Unfit, codec, rulebook::require};
 
 /// Names the evidence that is released together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,6 +26,17 @@ pub enum Content {
     Samples,
     /// What a package made of the samples in another file.
     Outputs { samples: Digest, count: u64, package: Digest },
+    /// Samples of a model's weights, which are compared with those of other models.
+    Sketch,
+}
+
+/// Gives a file of evidence, if it is at hand.
+pub type Reader<'a> = &'a dyn Fn(&Seal, &Digest) -> Option<Vec<u8>>;
+
+/// Reads a file that an event commits to.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], digest: &Digest) -> Result<T, Unfit> {
+    require!(Digest::of(bytes) == *digest, "the evidence is not the file that the event commits to");
+    codec::decode(bytes).map_err(|error| Unfit(format!("the evidence {digest} cannot be read: {error}")))
 }
 
 /// The export now has all the evidence under these seals.

@@ -93,7 +93,7 @@ impl Rulebook for Follow {
         &self.rules
     }
 
-    fn change_rules(&mut self, rules: Rules) {
+    fn change_rules(&mut self, _: &Chain, rules: Rules) {
         self.rules = rules;
     }
 
@@ -133,7 +133,7 @@ impl Rulebook for Follow {
         match *verdict {}
     }
 
-    fn owed(&self) -> Vec<Owed<Self>> {
+    fn owed(&self, _: &Chain) -> Vec<Owed<Self>> {
         let from = self.read_at.map(|block| block + self.rules.leader.read_every).unwrap_or_default();
         vec![Owed::new(
             format!("read/{from}"),

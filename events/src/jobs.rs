@@ -41,11 +41,13 @@ pub struct Owed<R: Rulebook> {
     /// Whether a miner can make it slow or make it fail. It then must not hold up other jobs, or
     /// call for the operator.
     pub is_at_miners_mercy: bool,
+    /// Whether it is owed again as soon as it is done, so that nothing waits for its end.
+    pub is_vigil: bool,
 }
 
 impl<R: Rulebook> Owed<R> {
     pub fn new(key: String, from: Block, job: Job<R>) -> Self {
-        Self { key: JobKey(key), job, from, trouble: None, is_at_miners_mercy: false }
+        Self { key: JobKey(key), job, from, trouble: None, is_at_miners_mercy: false, is_vigil: false }
     }
 
     pub fn is_parked(&self) -> bool {

@@ -19,11 +19,13 @@ mod hotkey;
 pub mod jobs;
 mod order;
 mod profile;
+pub mod reax;
 mod rulebook;
 pub mod sending;
 mod signature;
 mod state;
 mod story;
+mod time;
 mod units;
 pub mod weights;
 mod what_if;
@@ -38,6 +40,7 @@ pub use rulebook::{Alarm, Names, Need, Reign, Rulebook, Schedule, Stored, Unfit,
 pub use signature::{SIGNING_CONTEXT, Signature};
 pub use state::State;
 pub use story::rule_changes;
+pub use time::{Seconds, Start, Time};
 pub use units::{Block, Blocks, Uid, Working};
 pub use what_if::{Review, Timeline, WhatIf};
 
@@ -52,6 +55,10 @@ macro_rules! with_rulebook {
         match $name {
             <$crate::gas::Gas as $crate::Rulebook>::NAME => {
                 type $rulebook = $crate::gas::Gas;
+                $body
+            }
+            <$crate::reax::Reax as $crate::Rulebook>::NAME => {
+                type $rulebook = $crate::reax::Reax;
                 $body
             }
             <$crate::follow::Follow as $crate::Rulebook>::NAME => {

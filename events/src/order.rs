@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Hotkey, Rulebook};
+use crate::{Block, Hotkey, Rulebook, Start};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub enum Order<R: Rulebook> {
     /// Replaces any change that has not yet applied.
     ChangeRules {
-        from: Block,
+        from: Start,
         rules: Box<R::Rules>,
     },
     /// Stops evaluation and the working clock. The chain is still followed, and weights still set.

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Unfit, rulebook::require};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DeviceKind {
@@ -39,6 +41,18 @@ pub struct Reference {
 impl Reference {
     pub fn is_met_by(&self, hardware: &Hardware) -> bool {
         (self.device == DeviceKind::Cpu || hardware.kind == self.device) && hardware.memory_gib >= self.memory_gib
+    }
+
+    /// Whether it is a model's own fault to have run out of time or memory on that hardware.
+    pub(crate) fn check(&self, hardware: &Hardware) -> Result<(), Unfit> {
+        require!(
+            self.is_met_by(hardware),
+            "the run needed more time or memory than {} gave it, but the rules assume {} with {} GiB; use such a device",
+            hardware.name,
+            self.device,
+            self.memory_gib
+        );
+        Ok(())
     }
 }
 

@@ -5,10 +5,10 @@ use std::fmt::Debug;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Block, Blocks, Digest, Event, Hotkey, Observation, Working,
+    Block, Blocks, Digest, Event, Hotkey, Observation, Time, Working,
     audit::Remark,
     chain::{Chain, Change},
-    evidence::{Seal, Sealed},
+    evidence::{Reader, Seal, Sealed},
     jobs::{JobKey, Owed},
     weights::Payout,
 };
@@ -43,6 +43,8 @@ pub type Names<'a> = &'a dyn Fn(&Hotkey) -> String;
 /// a log recorded, and leaves it to the audit to say whether that was right.
 pub trait Rulebook: Stored {
     const NAME: &'static str;
+    /// Each has a crown of its own.
+    const LANES: &[&str] = &[];
     /// Whether the rules leave a validator's own commitment free, for checkpoints.
     const MAY_ANCHOR: bool;
 
@@ -64,7 +66,7 @@ pub trait Rulebook: Stored {
     fn validate(rules: &Self::Rules) -> Result<(), Unfit>;
     fn new(rules: Self::Rules) -> Self;
     fn rules(&self) -> &Self::Rules;
-    fn change_rules(&mut self, rules: Self::Rules);
+    fn change_rules(&mut self, chain: &Chain, rules: Self::Rules);
     fn schedule(&self) -> &Schedule;
 
     /// Takes in a change, which `chain` already shows.
@@ -72,7 +74,7 @@ pub trait Rulebook: Stored {
     /// The node has started again, perhaps as a newer release.
     fn resume(&mut self, _chain: &Chain) {}
     /// A job has failed by our fault, and no deadline may pass that on to a miner.
-    fn excuse(&mut self, _job: &JobKey) {}
+    fn excuse(&mut self, _chain: &Chain, _job: &JobKey) {}
     /// Whether a fact may enter the log. A job whose result is unfit has failed by our fault.
     fn check(&self, fact: &Self::Fact) -> Result<(), Unfit>;
     fn observe(&mut self, chain: &Chain, fact: &Self::Fact);
@@ -87,8 +89,17 @@ pub trait Rulebook: Stored {
         None
     }
 
+    /// The same, by the chain's wall clock, which no outage stops.
+    fn appointment(&self, _chain: &Chain) -> Option<Time> {
+        None
+    }
+    /// Weights that were chosen before this block are chosen again at once.
+    fn weights_urged_at(&self) -> Block {
+        Block(0)
+    }
+
     /// The work outstanding, most urgent first.
-    fn owed(&self) -> Vec<Owed<Self>>;
+    fn owed(&self, chain: &Chain) -> Vec<Owed<Self>>;
     /// No weights are chosen while this is empty.
     fn payout(&self, chain: &Chain) -> Payout;
     /// Oldest first.
@@ -112,6 +123,10 @@ pub trait Rulebook: Stored {
     /// Whether that fact follows from one of those files. Outputs come with their list of samples.
     fn verify(&self, _fact: &Self::Fact, sealed: &Sealed, _bytes: &[u8], _samples: &[u8]) -> Result<(), Unfit> {
         Err(Unfit(format!("this rulebook cannot check the evidence {}", sealed.seal)))
+    }
+    /// Whether a fact follows from evidence that several events commit to. It passes if some is not at hand.
+    fn derive_again(&self, _fact: &Self::Fact, _read: Reader) -> Result<(), Unfit> {
+        Ok(())
     }
     /// The hashes in a list of samples.
     fn samples(_list: &[u8]) -> Vec<Digest> {
@@ -217,6 +232,8 @@ impl Alarm {
 pub enum Need {
     /// It holds a paid place, or is in the queue.
     Now,
+    /// It may be needed again, and can be fetched again if its room is wanted.
+    Later,
     /// It once reigned, and this many unpaid kings of its lane are more recent.
     PastKing(usize),
     None,

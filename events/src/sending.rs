@@ -129,10 +129,10 @@ impl Obstacle {
 }
 
 impl Sending {
-    pub(crate) fn weights_due_at(&self, chain: &Chain, schedule: &Schedule) -> Block {
+    pub(crate) fn weights_due_at(&self, chain: &Chain, schedule: &Schedule, urged_at: Block) -> Block {
         // A uid that changed hands before the row went out would pay a stranger.
         let has_moved = |weight: &Weight| chain.uid(&weight.hotkey) != Some(weight.uid);
-        match self.weighed_at {
+        match self.weighed_at.filter(|block| *block >= urged_at) {
             Some(block) if self.intended.is_none() || !self.chosen.iter().any(has_moved) => {
                 block + schedule.weights_every
             }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alarm, Block, Blocks, Decision, Event, Observation, Order, Quarantine, Reign, Role, Rulebook, Unfit,
+    Alarm, Block, Blocks, Decision, Event, Observation, Order, Quarantine, Reign, Role, Rulebook, Start, Unfit,
     chain::{Chain, Change, Header},
     evidence::Seal,
     jobs::{Job, JobKey, Owed, Trouble},
@@ -26,7 +26,7 @@ pub struct State<R: Rulebook> {
     role: Role,
     sending: Sending,
     troubles: BTreeMap<JobKey, Trouble>,
-    coming_rules: Option<(Block, R::Rules)>,
+    coming_rules: Option<(Start, R::Rules)>,
     is_burning: bool,
     quarantines: BTreeSet<Quarantine>,
     /// Evidence that the rules have released, and the export does not yet have.
@@ -84,8 +84,8 @@ impl<R: Rulebook> State<R> {
         &self.sending
     }
 
-    /// A change of rules that is recorded and does not yet apply, with its block.
-    pub fn coming_rules(&self) -> Option<&(Block, R::Rules)> {
+    /// A change of rules that is recorded and does not yet apply, with its start.
+    pub fn coming_rules(&self) -> Option<&(Start, R::Rules)> {
         self.coming_rules.as_ref()
     }
 
@@ -181,7 +181,11 @@ impl<R: Rulebook> State<R> {
         let last = self.chain.block();
         match order {
             Order::ChangeRules { from, rules } => {
-                require!(*from >= last, "rules cannot change from block {from}, since block {last} has passed");
+                let is_ahead = match *from {
+                    Start::Block(block) => block >= last,
+                    Start::Time(time) => time >= self.chain.time(),
+                };
+                require!(is_ahead, "rules cannot change from {from}, since block {last} has passed");
                 R::validate(rules)?;
             }
             Order::Pause => {
@@ -207,7 +211,7 @@ impl<R: Rulebook> State<R> {
 
     /// The next decision that the rules call for.
     pub fn due(&self) -> Option<Decision<R>> {
-        if self.coming_rules.as_ref().is_some_and(|(from, _)| *from <= self.chain.block()) {
+        if self.coming_rules.as_ref().is_some_and(|(from, _)| self.chain.has_reached(*from)) {
             return Some(Decision::RulesChanged);
         }
         if let Some(verdict) = self.rulebook.due(&self.chain) {
@@ -234,7 +238,7 @@ impl<R: Rulebook> State<R> {
     }
 
     fn weights_due_at(&self) -> Block {
-        self.sending.weights_due_at(&self.chain, self.rulebook.schedule())
+        self.sending.weights_due_at(&self.chain, self.rulebook.schedule(), self.rulebook.weights_urged_at())
     }
 
     /// Before the first block nobody is registered, and a verdict would treat them all as gone.
@@ -258,7 +262,8 @@ impl<R: Rulebook> State<R> {
             self.rulebook.deadline().and_then(|deadline| self.chain.block_at(deadline)),
             self.sending.expires_at(),
             self.silent_until.filter(|_| self.is_silent()),
-            self.coming_rules.as_ref().map(|(from, _)| *from),
+            self.coming_rules.as_ref().map(|(from, _)| self.chain.block_by(*from)),
+            self.rulebook.appointment(&self.chain).map(|time| self.chain.block_by(Start::Time(time))),
         ];
         others.into_iter().flatten().fold(weights, Block::min).max(self.chain.block() + Blocks(1))
     }
@@ -282,7 +287,10 @@ impl<R: Rulebook> State<R> {
         match decision {
             Decision::Ruled(verdict) => self.rulebook.apply(&self.chain, verdict),
             Decision::RulesChanged => {
-                self.coming_rules.take().into_iter().for_each(|(_, rules)| self.rulebook.change_rules(rules));
+                self.coming_rules
+                    .take()
+                    .into_iter()
+                    .for_each(|(_, rules)| self.rulebook.change_rules(&self.chain, rules));
             }
             Decision::Parked(key) => {
                 if let Some(trouble) = self.troubles.get_mut(key) {
@@ -330,7 +338,7 @@ impl<R: Rulebook> State<R> {
             Observation::Ordered { order, .. } => self.obey(order),
             Observation::Reported(fact) => self.rulebook.observe(&self.chain, fact),
             Observation::JobFailed { key, reason } => {
-                self.rulebook.excuse(key);
+                self.rulebook.excuse(&self.chain, key);
                 let trouble = self.troubles.entry(key.clone()).or_default();
                 *trouble = Trouble {
                     failures: trouble.failures.saturating_add(1),
@@ -387,7 +395,7 @@ impl<R: Rulebook> State<R> {
 
     /// All outstanding work. Starting and recovering are both just doing this.
     pub fn owed(&self) -> Vec<Owed<R>> {
-        let mut jobs = if self.is_evaluating() { self.rulebook.owed() } else { Vec::new() };
+        let mut jobs = if self.is_evaluating() { self.rulebook.owed(&self.chain) } else { Vec::new() };
         jobs.extend(self.may_send().then(|| self.sending.owed()).flatten());
         jobs.extend(self.anchor_due_at().map(|from| Owed::new(format!("anchor/{from}"), from, Job::Anchor)));
         if let Some(first) = self.unpublished.first() {
@@ -404,11 +412,12 @@ impl<R: Rulebook> State<R> {
         jobs
     }
 
-    /// Whether nothing is left to do but parked jobs, and the chain pays what the rules say.
+    /// Whether nothing is left to do but parked jobs and vigils, and the chain pays what the rules say.
     pub fn is_idle(&self) -> bool {
         let applied = self.sending.applied.as_ref().map(|(_, row)| row);
         self.rulebook.deadline().is_none()
-            && self.owed().iter().all(Owed::is_parked)
+            && self.rulebook.appointment(&self.chain).is_none()
+            && self.owed().iter().all(|owed| owed.is_parked() || owed.is_vigil)
             && self.payout().resolve(&self.chain).map_or(true, |row| Some(&on_chain(&row)) == applied)
     }
 

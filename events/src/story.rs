@@ -64,7 +64,7 @@ impl<R: Rulebook> State<R> {
             Order::ChangeRules { from, rules } => {
                 let changes = crate::rule_changes(self.rulebook().rules(), rules);
                 let changes = if changes.is_empty() { "no change".into() } else { changes.join(", ") };
-                format!("sets the rules from block {from}: {changes}")
+                format!("sets the rules from {from}: {changes}")
             }
             Order::Pause => "pauses evaluation".into(),
             Order::Resume => "resumes evaluation".into(),

@@ -81,3 +81,7 @@ pub fn share_in(row: &[(Uid, u16)], uid: Uid) -> f64 {
     let total: f64 = row.iter().map(|(_, value)| f64::from(*value)).sum();
     row.iter().find(|(paid, _)| *paid == uid).map_or(0.0, |(_, value)| f64::from(*value) / total.max(1.0))
 }
+
+pub(crate) fn percent(share: f64) -> String {
+    format!("{}%", (share * 1e4).round() / 100.0)
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Block, Decision, Event, Hotkey, Observation, Order, Rulebook, State, Unfit,
+    Block, Decision, Event, Hotkey, Observation, Order, Rulebook, Seconds, Start, State, Unfit,
     chain::Header,
     jobs::{Job, Owed},
     weights::Payout,
@@ -89,7 +89,11 @@ impl<'a, R: Rulebook> WhatIf<'a, R> {
                 // The log leaves out quiet blocks, in which another deadline may have fallen.
                 while let Some(number) = self.other_deadline().filter(|block| *block < header.number) {
                     let last = self.other.state.chain().head().copied().unwrap_or(*header);
-                    self.decide(Observation::Block { header: Header { number, ..last }, changes: Vec::new() });
+                    let unix_ms = last
+                        .unix_ms
+                        .saturating_add(number.since(last.number).0.saturating_mul(Seconds::BLOCK.0 * 1000));
+                    let unix_ms = unix_ms.min(header.unix_ms);
+                    self.decide(Observation::Block { header: Header { number, unix_ms, ..last }, changes: Vec::new() });
                 }
                 self.decide(observation.clone());
             }
@@ -112,8 +116,10 @@ impl<'a, R: Rulebook> WhatIf<'a, R> {
 
     fn other_deadline(&self) -> Option<Block> {
         let state = &self.other.state;
-        let block = state.rulebook().deadline().and_then(|deadline| state.chain().block_at(deadline));
-        block.filter(|block| *block > state.chain().block() && self.lacks.is_none())
+        let (rulebook, chain) = (state.rulebook(), state.chain());
+        let deadline = rulebook.deadline().and_then(|deadline| chain.block_at(deadline));
+        let appointment = rulebook.appointment(chain).map(|time| chain.block_by(Start::Time(time)));
+        deadline.into_iter().chain(appointment).filter(|block| *block > chain.block() && self.lacks.is_none()).min()
     }
 
     /// What the other history has no use for is left out of it.
@@ -141,7 +147,7 @@ impl<'a, R: Rulebook> WhatIf<'a, R> {
 
     fn compare(&mut self) {
         if std::mem::take(&mut self.has_news) && self.lacks.is_none() {
-            let real = self.real.state.rulebook().owed();
+            let real = self.real.state.rulebook().owed(self.real.state.chain());
             // A run's limits may differ, since the rules judge its result. A draw may not.
             let is_done = |owed: &Owed<R>| {
                 real.iter()
@@ -151,9 +157,9 @@ impl<'a, R: Rulebook> WhatIf<'a, R> {
                 .other
                 .state
                 .rulebook()
-                .owed()
+                .owed(self.other.state.chain())
                 .into_iter()
-                .find(|owed| !is_done(owed))
+                .find(|owed| !owed.is_vigil && !is_done(owed))
                 .map(|owed| format!("the job {}, which was never done as it would have been", owed.key));
         }
     }

@@ -48,6 +48,20 @@ impl DataDir {
         Files::new(self.0.join("packages"), Access::Owner)
     }
 
+    /// Copies of repositories on the hub, each in a folder named by its key.
+    pub fn repos(&self) -> PathBuf {
+        self.0.join("repos")
+    }
+
+    pub fn repo(&self, key: &Digest) -> PathBuf {
+        self.repos().join(key.to_string())
+    }
+
+    /// The repository's own files, apart from our notes on them.
+    pub fn repo_files(&self, key: &Digest) -> PathBuf {
+        self.repo(key).join("files")
+    }
+
     /// Packages on their way.
     pub fn downloads(&self) -> PathBuf {
         self.0.join("downloads")

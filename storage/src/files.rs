@@ -144,6 +144,10 @@ impl Files {
     }
 }
 
+pub fn hash_of(content: impl Read) -> io::Result<Digest> {
+    hash(content, io::sink())
+}
+
 fn hash(content: impl Read, mut copy: impl Write) -> io::Result<Digest> {
     let (mut hasher, mut content) = (Sha256::new(), io::BufReader::with_capacity(1 << 18, content));
     while let part @ [_, ..] = io::BufRead::fill_buf(&mut content)? {

@@ -25,7 +25,7 @@ pub use batch::Batch;
 pub use checkpoint::{Attested, Checkpoint};
 pub use data_dir::DataDir;
 pub use error::{At, Error, Result};
-pub use files::Files;
+pub use files::{Files, hash_of};
 pub use history::History;
 pub use identity::{Identity, Notary, Voucher};
 pub use log::{Log, Medium};

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{FutureExt, StreamExt, stream, try_join};
 use regnal_events::{
     Block, Digest, Hotkey, Uid,
-    chain::{Chain, Change, Header, Subnet},
+    chain::{Chain, Change, Header, Subnet, Tenure},
     sending::extrinsic_hash,
     weights::Row,
 };
@@ -28,6 +28,9 @@ use crate::{
 pub(crate) const PIPELINE: usize = 64;
 /// A migration can change the metagraph with no event, so it is also read this often.
 const CENSUS_EVERY: u64 = 360;
+
+/// What storage gives for a hotkey with no owner on record.
+const NOBODY: Hotkey = Hotkey([0; 32]);
 
 const EVENTS: &[(&str, &str)] = &[
     ("Commitments", "Commitment"),
@@ -52,7 +55,7 @@ struct Reading {
     values: Values,
     activity: Activity,
     /// By uid, if there was reason to read them.
-    hotkeys: Option<Vec<Hotkey>>,
+    neurons: Option<Vec<(Hotkey, Tenure)>>,
     commitments: Vec<Change>,
     applied: Option<Row>,
 }
@@ -150,9 +153,9 @@ impl Subtensor {
         let events = values.runtime.events(values.raw(&system("Events"))?.unwrap_or_default(), EVENTS)?;
         let activity = self.activity(&events, uid)?;
         let is_changed = !activity.registered.is_empty() || !activity.swaps.is_empty();
-        let hotkeys = async {
+        let neurons = async {
             if is_changed || number.0.is_multiple_of(CENSUS_EVERY) {
-                return self.hotkeys(node, &values, place.hash).await.map(Some);
+                return self.neurons(node, &values, place.hash).await.map(Some);
             }
             Ok(None)
         };
@@ -162,9 +165,9 @@ impl Subtensor {
                 None => Ok(None),
             }
         };
-        let (hotkeys, commitments, applied) =
-            try_join!(hotkeys, self.commitments(node, &values.runtime, &activity, place), applied)?;
-        Ok(Reading { place, values, activity, hotkeys, commitments, applied })
+        let (neurons, commitments, applied) =
+            try_join!(neurons, self.commitments(node, &values.runtime, &activity, place), applied)?;
+        Ok(Reading { place, values, activity, neurons, commitments, applied })
     }
 
     fn activity(&self, events: &[Event], own_uid: Option<u16>) -> Result<Activity> {
@@ -193,11 +196,20 @@ impl Subtensor {
     }
 
     /// From storage, since a runtime call at an upgrade block would run new code on old state.
-    async fn hotkeys(&self, node: &Node, values: &Values, at: Digest) -> Result<Vec<Hotkey>> {
+    async fn neurons(&self, node: &Node, values: &Values, at: Digest) -> Result<Vec<(Hotkey, Tenure)>> {
         let uids = 0..values.get::<u16>(&self.of_subnet("SubnetworkN"))?;
-        let items: Vec<_> = uids.map(|uid| self.of_subnet("Keys").at(uid)).collect();
-        let values = node.read(&values.runtime, &items, at).await?;
-        items.iter().map(|item| values.hotkey(item)).collect()
+        let keys: Vec<_> = uids.clone().map(|uid| self.of_subnet("Keys").at(uid)).collect();
+        let values = node.read(&values.runtime, &keys, at).await?;
+        let hotkeys = keys.iter().map(|item| values.hotkey(item)).collect::<Result<Vec<_>>>()?;
+        let of_tenure = |(uid, hotkey): (u16, &Hotkey)| {
+            [subtensor("Owner").of(*hotkey), self.of_subnet("BlockAtRegistration").at(uid)]
+        };
+        let items: Vec<_> = uids.zip(&hotkeys).map(of_tenure).collect();
+        let values = node.read(&values.runtime, items.as_flattened(), at).await?;
+        let neuron = |(hotkey, [owner, block]): (Hotkey, &[Item; 2])| {
+            Ok((hotkey, Tenure { coldkey: values.hotkey(owner)?, registered_at: Block(values.get(block)?) }))
+        };
+        hotkeys.into_iter().zip(&items).map(neuron).collect()
     }
 
     pub(crate) async fn row(&self, node: &Node, runtime: &Rc<Runtime>, uid: Uid, at: Digest) -> Result<Row> {
@@ -209,7 +221,7 @@ impl Subtensor {
     }
 
     async fn compare(&self, node: &Node, known: &Chain, reading: Reading) -> Result<(Header, Vec<Change>)> {
-        let Reading { place: place @ Place { number, hash, parent }, values, activity, hotkeys, .. } = reading;
+        let Reading { place: place @ Place { number, hash, parent }, values, activity, neurons, .. } = reading;
         ensure!(
             known.head().is_none_or(|head| head.hash == parent),
             "its block {number} does not follow the last block in the log, so it is on another chain"
@@ -244,10 +256,10 @@ impl Subtensor {
         let owner = values.hotkey(&self.of_subnet("SubnetOwnerHotkey"))?;
         changes.extend((known.owner() != Some(owner)).then_some(Change::Owner(owner)));
         let is_resized = usize::from(values.get::<u16>(&self.of_subnet("SubnetworkN"))?) != known.uids().len();
-        match hotkeys {
-            Some(hotkeys) => changes.extend(activity.differences(known, &hotkeys)),
+        match neurons {
+            Some(neurons) => changes.extend(activity.differences(known, &neurons)),
             None if is_resized => {
-                changes.extend(activity.differences(known, &self.hotkeys(node, &values, hash).await?))
+                changes.extend(activity.differences(known, &self.neurons(node, &values, hash).await?))
             }
             None => {}
         }
@@ -283,9 +295,10 @@ impl Subtensor {
 }
 
 impl Activity {
-    /// The changes that make the known metagraph into `hotkeys`.
-    fn differences(&self, known: &Chain, hotkeys: &[Hotkey]) -> Vec<Change> {
-        let now: BTreeSet<&Hotkey> = hotkeys.iter().collect();
+    /// The changes that make the known metagraph into `neurons`.
+    fn differences(&self, known: &Chain, neurons: &[(Hotkey, Tenure)]) -> Vec<Change> {
+        let hotkeys = neurons.iter().map(|(hotkey, _)| hotkey);
+        let now: BTreeSet<&Hotkey> = hotkeys.clone().collect();
         let (mut uids, mut changes) = (known.uids().clone(), Vec::new());
         for &old in known.uids().keys() {
             let new = self.swaps.iter().fold(old, |hotkey, &(from, to)| if from == hotkey { to } else { hotkey });
@@ -301,6 +314,11 @@ impl Activity {
         }
         let placed = (0..).map(Uid).zip(hotkeys).filter(|(uid, hotkey)| uids.get(hotkey) != Some(uid));
         changes.extend(placed.map(|(uid, &hotkey)| Change::Registered { hotkey, uid }));
+        let is_news = |(hotkey, tenure): &&(Hotkey, Tenure)| {
+            let stayed = known.tenure(hotkey).filter(|_| uids.contains_key(hotkey));
+            tenure.coldkey != NOBODY && stayed != Some(*tenure)
+        };
+        changes.extend(neurons.iter().filter(is_news).map(|&(hotkey, tenure)| Change::Held { hotkey, tenure }));
         changes
     }
 }

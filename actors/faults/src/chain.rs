@@ -5,12 +5,14 @@ use regnal_events::{
     Block, Blocks, Digest, Hotkey, Uid,
     chain::{Change, Header},
     codec,
-    gas::Commitment,
     sending::{Obstacle, Postponement, Route, Transaction},
     weights::{Row, Weight},
 };
 
-use crate::script::{Deed, Script, file_hash, hotkey};
+use crate::{
+    game::Game,
+    script::{Deed, Script, hotkey},
+};
 
 const TEMPO: u64 = 16;
 const ERA: Blocks = Blocks(12);
@@ -64,7 +66,7 @@ impl Chain {
         &self.metagraphs[self.blocks.len() - 1]
     }
 
-    pub fn grow(&mut self, rng: &mut Rng, deed: Option<&Deed>, is_faulty: bool) {
+    pub fn grow<G: Game>(&mut self, rng: &mut Rng, deed: Option<&Deed<G>>, is_faulty: bool) {
         let (header, mut neurons, mut changes) = (header(self.best() + Blocks(1)), self.neurons().to_vec(), Vec::new());
         let uid_of = |miner: &Hotkey| {
             neurons.iter().position(|neuron| neuron == miner).expect("the script picks registered miners")
@@ -72,7 +74,7 @@ impl Chain {
         let newcomer = hotkey(1000 + header.number.0 as u32);
         match deed {
             Some(&Deed::Commit { miner, model }) => {
-                let text = Commitment::new(model.to_string(), &file_hash(model), &miner).to_string();
+                let text = G::commitment(model, &miner, header.number);
                 changes.push(Change::Committed { hotkey: miner, fields: vec![text.into()] });
                 self.commitments.push((header.number, miner, model));
             }

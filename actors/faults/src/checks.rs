@@ -1,14 +1,13 @@
 //! What must hold whatever the faults. These see the log, the chain's record and what was true, and
 //! nothing of how the history was driven.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use regnal_events::{
-    Block, Decision, Event, Hotkey, Observation, Rulebook, State,
+    Block, Decision, Event, Observation, State,
     audit::Auditor,
     chain::Change,
     codec,
-    gas::{Deposal, Gas, Refusal, Submission, Verdict},
     sending::Transaction,
     weights::{Weight, on_chain},
 };
@@ -19,7 +18,8 @@ use crate::{
     Totals,
     chain::Chain,
     disk::Disk,
-    script::{Nature, Script, rules},
+    game::{Bearing, Game},
+    script::Script,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -43,21 +43,25 @@ pub struct Violation {
     pub detail: String,
 }
 
-#[derive(Default)]
-pub struct Checks {
+pub struct Checks<G: Game> {
     pub totals: Totals,
     violations: Vec<Violation>,
     /// The last commit that succeeded, and the state then.
-    acknowledged: Option<(Checkpoint, Arc<State<Gas>>)>,
+    acknowledged: Option<(Checkpoint, Arc<State<G>>)>,
     /// The state after a later commit that failed, and may have landed.
-    in_doubt: Option<Arc<State<Gas>>>,
+    in_doubt: Option<Arc<State<G>>>,
     /// Each transaction that went out, with how many events had then been acknowledged.
     sent: Vec<(Transaction, u64)>,
     /// Every checkpoint that was the latest acknowledged when the node died.
     promises: Vec<Checkpoint>,
 }
 
-impl Checks {
+impl<G: Game> Checks<G> {
+    pub fn new() -> Self {
+        let (totals, violations, acknowledged, in_doubt, sent, promises) = Default::default();
+        Self { totals, violations, acknowledged, in_doubt, sent, promises }
+    }
+
     pub fn violate(&mut self, checker: Checker, detail: String) {
         if self.violations.iter().all(|violation| violation.checker != checker) {
             self.violations.push(Violation { checker, detail });
@@ -70,14 +74,14 @@ impl Checks {
         }
     }
 
-    pub fn committed(&mut self, checkpoint: Option<&Checkpoint>, state: &Arc<State<Gas>>) {
+    pub fn committed(&mut self, checkpoint: Option<&Checkpoint>, state: &Arc<State<G>>) {
         match checkpoint {
             Some(checkpoint) => (self.acknowledged, self.in_doubt) = (Some((*checkpoint, state.clone())), None),
             None => self.in_doubt = Some(state.clone()),
         }
     }
 
-    pub fn restarted(&mut self, log: &Log<Disk>, state: Option<&State<Gas>>) {
+    pub fn restarted(&mut self, log: &Log<Disk>, state: Option<&State<G>>) {
         let found = log.source().checkpoint();
         let is_acknowledged =
             self.acknowledged.as_ref().map(|(checkpoint, _)| checkpoint.size).unwrap_or(0) >= found.size;
@@ -101,14 +105,14 @@ impl Checks {
         disk: &Disk,
         chain: &Chain,
         script: &Script,
-        live: Option<&State<Gas>>,
+        live: Option<&State<G>>,
     ) -> (Totals, Vec<Violation>) {
         let roots = roots_at(disk, &self.promises.iter().map(|promise| promise.size).collect()).unwrap_or_default();
         let broken = self.promises.iter().find(|promise| roots.get(&promise.size) != Some(&promise.root)).copied();
         self.require(broken.is_none(), Checker::NothingIsLost, || format!("the log no longer has {broken:?}"));
 
         let batches = std::mem::take(&mut disk.platter().batches);
-        let log: Vec<Event<Gas>> = batches
+        let log: Vec<Event<G>> = batches
             .iter()
             .flat_map(|(_, batch, _)| batch.iter())
             .filter_map(|bytes| codec::decode(bytes).ok())
@@ -118,10 +122,9 @@ impl Checks {
         };
         let mut chosen = Vec::new();
         for event in &log[1..] {
-            let block = auditor.state().chain().block();
-            self.judge(event, chain, script);
+            self.judge(auditor.state(), event, chain, script);
             if let Event::Decided(Decision::WeightsChosen(row)) = event {
-                self.check_row(row, &chain.metagraphs[block.0 as usize], auditor.state());
+                self.check_row(row, chain, auditor.state());
                 chosen.push(on_chain(row));
             }
             auditor.check(event);
@@ -146,10 +149,9 @@ impl Checks {
         self.require(are_logged, Checker::OneTransaction, || "a transaction was sent before the log had it".into());
 
         self.check_every_commitment_is_judged(&log, chain);
-        if script.is_calm {
+        if let Some(due) = G::kings_without_faults(chain, script).filter(|_| script.is_calm) {
             let kings: Vec<_> =
                 conclusion.state.rulebook().reigns().into_iter().map(|reign| (reign.hotkey, reign.model)).collect();
-            let due = kings_without_faults(chain, script);
             self.require(kings == due, Checker::SameCrown, || format!("the kings are {kings:?}, and not {due:?}"));
         }
         self.totals.events = log.len() as u64;
@@ -157,73 +159,42 @@ impl Checks {
     }
 
     /// A verdict against a miner must be true of its model.
-    fn judge(&mut self, event: &Event<Gas>, chain: &Chain, script: &Script) {
+    fn judge(&mut self, state: &State<G>, event: &Event<G>, chain: &Chain, script: &Script) {
         self.totals.failed_jobs += u64::from(matches!(event, Event::Observed(Observation::JobFailed { .. })));
         self.totals.lost_transactions += u64::from(matches!(event, Event::Decided(Decision::Lost(_))));
         let Event::Decided(Decision::Ruled(verdict)) = event else { return };
-        self.totals.crownings += u64::from(matches!(verdict, Verdict::Crowned { .. }));
-        let model = |submission: Submission| chain.commitments.iter().find(|(block, ..)| *block == submission.block);
-        let nature = verdict.submission().and_then(model).map(|(.., model)| script.models[*model]);
-        let is_fair = match verdict {
-            Verdict::Refused { refusal: Refusal::Missing(_), .. } => nature == Some(Nature::Missing),
-            Verdict::Refused { refusal: Refusal::Broken(_), .. } => nature == Some(Nature::Broken),
-            Verdict::ExamFailed { .. } => nature == Some(Nature::FailsExam),
-            Verdict::RunFailed { .. } => nature == Some(Nature::GivesNan),
-            Verdict::Scored { score, .. } => {
-                matches!(nature, Some(Nature::Sound(truth)) if (truth - score).abs() < 1e-9)
-            }
-            Verdict::Refused { refusal: Refusal::HashMismatch, .. }
-            | Verdict::Deposed { deposal: Deposal::RunFailed(_) | Deposal::OutOfTime, .. } => false,
-            _ => true,
-        };
-        self.require(is_fair, Checker::OurFaultCostsNoMiner, || format!("{verdict:?}, of a model that is {nature:?}"));
+        let Bearing { committed_at, is_crowning, .. } = G::bearing(verdict);
+        self.totals.crownings += u64::from(is_crowning);
+        let concerned = chain.commitments.iter().filter(|(block, ..)| committed_at.contains(block));
+        let natures =
+            concerned.map(|(.., model)| Some(script.models[*model])).chain(committed_at.is_empty().then_some(None));
+        for nature in natures {
+            let is_fair = G::is_fair(state, verdict, nature, script);
+            self.require(is_fair, Checker::OurFaultCostsNoMiner, || {
+                format!("{verdict:?}, of a model that is {nature:?}")
+            });
+        }
     }
 
-    fn check_every_commitment_is_judged(&mut self, log: &[Event<Gas>], chain: &Chain) {
-        let last_word = |event: &Event<Gas>| match event {
-            Event::Decided(Decision::Ruled(
-                verdict @ (Verdict::Refused { .. }
-                | Verdict::ExamFailed { .. }
-                | Verdict::RunFailed { .. }
-                | Verdict::Crowned { .. }
-                | Verdict::FellShort { .. }
-                | Verdict::Rescored { .. }),
-            )) => verdict.submission().map(|submission| submission.block),
-            _ => None,
-        };
-        let judged: Vec<Block> = log.iter().filter_map(last_word).collect();
+    fn check_every_commitment_is_judged(&mut self, log: &[Event<G>], chain: &Chain) {
+        let bearings = log.iter().filter_map(|event| {
+            if let Event::Decided(Decision::Ruled(verdict)) = event { Some(G::bearing(verdict)) } else { None }
+        });
+        let judged: Vec<Block> =
+            bearings.filter(|bearing| bearing.is_last_word).flat_map(|bearing| bearing.committed_at).collect();
         let ignored = chain.commitments.iter().find(|(block, ..)| !judged.contains(block));
         self.require(ignored.is_none(), Checker::OurFaultCostsNoMiner, || {
             format!("the commitment {ignored:?} got no verdict")
         });
     }
 
-    fn check_row(&mut self, row: &[Weight], neurons: &[Hotkey], state: &State<Gas>) {
-        let reigns = state.rulebook().reigns();
-        let has_reigned = |hotkey| {
-            reigns.iter().any(|reign| !reign.voided && state.chain().heir(reign.hotkey, reign.from_block) == hotkey)
-        };
+    fn check_row(&mut self, row: &[Weight], chain: &Chain, state: &State<G>) {
+        let neurons = &chain.metagraphs[state.chain().block().0 as usize];
         let is_valid = row.is_sorted_by(|a, b| a.uid < b.uid)
             && row.iter().map(|weight| weight.value).max() == Some(u16::MAX)
             && (row.iter().map(|weight| weight.share).sum::<f64>() - 1.0).abs() < 1e-9
             && row.iter().all(|weight| neurons.get(usize::from(weight.uid.0)) == Some(&weight.hotkey))
-            && row.iter().all(|weight| weight.hotkey == neurons[0] || has_reigned(weight.hotkey));
+            && row.iter().all(|weight| weight.hotkey == neurons[0] || G::may_be_paid(state, chain, weight.hotkey));
         self.require(is_valid, Checker::WeightsAreValid, || format!("{row:?}"));
     }
-}
-
-/// The published rules, for one benchmark version, with each commitment judged before the next.
-fn kings_without_faults(chain: &Chain, script: &Script) -> Vec<(Hotkey, String)> {
-    let (mut owners, mut used, mut kings, mut bar) = (BTreeMap::new(), Vec::new(), Vec::new(), f64::MIN);
-    for &(_, miner, model) in &chain.commitments {
-        let is_owner = *owners.entry(model).or_insert(miner) == miner;
-        if let (Nature::Sound(score), true) = (script.models[model], is_owner && !used.contains(&miner)) {
-            used.push(miner);
-            if score >= bar + rules().crown.margin {
-                kings.push((miner, model.to_string()));
-                bar = score;
-            }
-        }
-    }
-    kings
 }

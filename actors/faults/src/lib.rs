@@ -7,7 +7,10 @@
 mod chain;
 mod checks;
 mod disk;
+mod game;
+mod gas;
 mod node;
+mod reax;
 mod script;
 mod staff;
 
@@ -19,7 +22,20 @@ use std::{
     thread,
 };
 
+use regnal_events::{Rulebook, gas::Gas, reax::Reax};
+
 pub use self::checks::{Checker, Violation};
+
+/// Plays one history under one rulebook: from a seed, with any bug, and with or without a trace.
+pub type Player = fn(u64, Option<Bug>, bool) -> Outcome;
+
+/// `None` for a rulebook that is no competition of its own.
+pub fn player(rulebook: &str) -> Option<Player> {
+    [(Gas::NAME, play::<Gas> as Player), (Reax::NAME, play::<Reax>)]
+        .into_iter()
+        .find(|(name, _)| *name == rulebook)
+        .map(|(_, player)| player)
+}
 
 /// A fault in the node itself, planted to show that a checker can fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,15 +76,20 @@ pub struct Outcome {
     pub trace: Vec<String>,
 }
 
-pub fn play(seed: u64, bug: Option<Bug>, is_traced: bool) -> Outcome {
+fn play<G: game::Game>(seed: u64, bug: Option<Bug>, is_traced: bool) -> Outcome {
     // The node reports each failure that is put in its way.
     tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), || {
-        node::World::new(seed, bug, is_traced).play()
+        node::World::<G>::new(seed, bug, is_traced).play()
     })
 }
 
 /// Plays the seeds on every core, and stops at the first that fails.
-pub fn play_all(first: u64, count: u64, progress: impl Fn() + Sync) -> (Totals, Option<(u64, Vec<Violation>)>) {
+pub fn play_all(
+    play: Player,
+    first: u64,
+    count: u64,
+    progress: impl Fn() + Sync,
+) -> (Totals, Option<(u64, Vec<Violation>)>) {
     let (next, result) = (AtomicU64::new(0), Mutex::new((Totals::default(), None)));
     let work = || {
         for offset in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|offset| *offset < count) {

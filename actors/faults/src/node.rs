@@ -4,8 +4,7 @@ use anyhow::{Result, anyhow};
 use fastrand::Rng;
 use regnal_actors::{Court, Origin, Pacing, Pending};
 use regnal_events::{
-    Block, Decision, Event, Observation, Order, Role, Rulebook,
-    gas::Gas,
+    Block, Decision, Event, Observation, Order, Role,
     jobs::{JobKey, Owed},
 };
 use regnal_storage::Log;
@@ -15,7 +14,8 @@ use crate::{
     chain::Chain,
     checks::{Checker, Checks},
     disk::{Disk, Mishap},
-    script::{Deed, Script, hotkey, new_version, rules},
+    game::Game,
+    script::{Deed, Script, hotkey},
     staff::Staff,
 };
 
@@ -24,39 +24,39 @@ const FAULTY_TICKS: u64 = 400;
 /// After those, the node has this long to finish everything.
 const CALM_TICKS: u64 = 600;
 
-struct Node {
+struct Node<G: Game> {
     log: Log<Disk>,
-    court: Court<Gas>,
+    court: Court<G>,
     /// Each with the tick at which it is done.
-    working: Vec<(u64, Owed<Gas>)>,
+    working: Vec<(u64, Owed<G>)>,
 }
 
 /// A job's result on its way. A remote worker's can outlive the node that asked for it.
-struct Parcel {
+struct Parcel<G: Game> {
     arrives: u64,
     key: JobKey,
-    result: Result<Observation<Gas>, String>,
+    result: Result<Observation<G>, String>,
 }
 
-pub struct World {
+pub struct World<G: Game> {
     rng: Rng,
     bug: Option<Bug>,
     tick: u64,
     script: Script,
     chain: Chain,
     disk: Disk,
-    node: Option<Node>,
-    parcels: Vec<Parcel>,
+    node: Option<Node<G>>,
+    parcels: Vec<Parcel<G>>,
     /// The ticks until which each of these lasts.
     down_until: u64,
     stalled_until: u64,
     cut_off_until: u64,
     full_until: u64,
-    checks: Checks,
+    checks: Checks<G>,
     trace: Option<Vec<String>>,
 }
 
-impl World {
+impl<G: Game> World<G> {
     pub fn new(seed: u64, bug: Option<Bug>, is_traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
@@ -72,7 +72,7 @@ impl World {
             stalled_until: 0,
             cut_off_until: 0,
             full_until: 0,
-            checks: Checks::default(),
+            checks: Checks::new(),
             trace: is_traced.then(Vec::new),
         }
     }
@@ -116,7 +116,7 @@ impl World {
         court.now.head() == self.chain.best()
             && !state.chain().is_paused()
             && state.rulebook().queue().is_empty()
-            && state.owed().iter().all(|owed| owed.key.0.starts_with("anchor"))
+            && state.owed().iter().all(|owed| owed.is_vigil || owed.key.0.starts_with("anchor"))
             && state
                 .payout()
                 .resolve(state.chain())
@@ -154,7 +154,7 @@ impl World {
         }
     }
 
-    fn grow_chain(&mut self) -> Option<Order<Gas>> {
+    fn grow_chain(&mut self) -> Option<Order<G>> {
         if self.tick < self.stalled_until || self.rng.bool() {
             return None;
         }
@@ -169,7 +169,7 @@ impl World {
 
     fn start(&mut self) {
         self.say(|| "the node starts".into());
-        let (log, state) = match Log::resume::<Gas>(self.disk.clone()) {
+        let (log, state) = match Log::resume::<G>(self.disk.clone()) {
             Ok(opened) => opened,
             Err(error) if error.is_damage() => {
                 return self.checks.violate(Checker::NothingIsLost, format!("the node cannot start: {error}"));
@@ -178,11 +178,11 @@ impl World {
         };
         self.checks.restarted(&log, state.as_ref());
         let is_new = state.is_none();
-        let origin = state.map_or_else(|| Origin::New(rules()), |state| Origin::Logged(state.into()));
+        let origin = state.map_or_else(|| Origin::New(G::short_rules()), |state| Origin::Logged(state.into()));
         self.node =
             Some(Node { log, court: Court::new(origin, Pacing::Free, Default::default()), working: Vec::new() });
         let role = Role { validator: Some(hotkey(1)), shadow: false, anchors: true };
-        let opening = [Observation::Configured(role), Observation::ordered(new_version(), "the history begins")];
+        let opening = [Observation::Configured(role), Observation::ordered(G::opening(), "the history begins")];
         self.step(|court| {
             opening.into_iter().filter(|_| is_new).try_for_each(|observation| court.observe(observation).map(drop))
         });
@@ -209,7 +209,7 @@ impl World {
     }
 
     /// Gives the Crown one input, then commits and acts as its actor does. False if the node is down.
-    fn step(&mut self, input: impl FnOnce(&mut Court<Gas>) -> Result<()>) -> bool {
+    fn step(&mut self, input: impl FnOnce(&mut Court<G>) -> Result<()>) -> bool {
         let mishaps = [Mishap::WriteIsLost, Mishap::WriteLandsAnyway, Mishap::HeadIsLost, Mishap::HeadLandsAnyway];
         let mishap = self.is_unlucky(40).then(|| mishaps[self.rng.usize(..mishaps.len())]);
         let (dies_after_commit, invents) =
@@ -222,7 +222,7 @@ impl World {
         if pending.needs_writing() {
             let Pending { mut batch, snapshot, sentences } = pending;
             if invents {
-                batch.push(&Event::<Gas>::Decided(Decision::RulesChanged));
+                batch.push(&Event::<G>::Decided(Decision::RulesChanged));
             }
             self.disk.platter().mishap = mishap;
             let committed = log.append(&batch);
@@ -259,17 +259,12 @@ impl World {
         }
     }
 
-    fn give_orders(&mut self, scripted: Option<Order<Gas>>) {
+    fn give_orders(&mut self, scripted: Option<Order<G>>) {
         let Some(Node { court, .. }) = &self.node else { return };
         let state = &court.now.state;
         // Once the faults are over, the operator undoes whatever would stop the work.
-        let has_no_version = || state.rulebook().alarms(state.chain()).iter().any(|alarm| alarm.key == "benchmark");
-        let order = match scripted {
-            _ if !self.is_faulty() && state.chain().is_paused() => Order::Resume,
-            _ if !self.is_faulty() && has_no_version() => new_version(),
-            Some(order) => order,
-            None => return,
-        };
+        let remedy = || if state.chain().is_paused() { Some(Order::Resume) } else { G::remedy(state) };
+        let Some(order) = (!self.is_faulty()).then(remedy).flatten().or(scripted) else { return };
         let is_unlogged = self.bug == Some(Bug::UnloggedOrder);
         self.step(|court| {
             // An order may be refused.

@@ -1,17 +1,25 @@
-use regnal_faults::{Bug, Checker, play, play_all};
+use regnal_faults::{Bug, Checker, Player, play_all, player};
+
+fn players() -> [(&'static str, Player); 2] {
+    ["gas", "reax"].map(|rules| (rules, player(rules).unwrap()))
+}
 
 #[test]
 fn a_few_hundred_seeds_pass_and_are_not_dull() {
-    let (totals, failure) = play_all(0, 300, || {});
-    assert_eq!(failure, None);
-    let figures = [totals.crashes, totals.failed_jobs, totals.lost_transactions, totals.crownings];
-    assert!(figures.iter().all(|figure| *figure > totals.seeds), "{totals:?}");
+    for (rules, play) in players() {
+        let (totals, failure) = play_all(play, 0, 300, || {});
+        assert_eq!(failure, None, "{rules}");
+        let figures = [totals.crashes, totals.failed_jobs, totals.lost_transactions, totals.crownings];
+        assert!(figures.iter().all(|figure| *figure > totals.seeds), "{rules}: {totals:?}");
+    }
 }
 
 #[test]
 fn a_seed_gives_the_same_history_every_time() {
-    let [first, again, other] = [7, 7, 8].map(|seed| play(seed, None, true).trace);
-    assert!(first == again && first != other && first.len() > 20);
+    for (_, play) in players() {
+        let [first, again, other] = [7, 7, 8].map(|seed| play(seed, None, true).trace);
+        assert!(first == again && first != other && first.len() > 20);
+    }
 }
 
 #[test]
@@ -26,8 +34,13 @@ fn each_checker_fails_on_a_bug_planted_for_it() {
         (Bug::ForgetsJob, Checker::QueueDrains),
         (Bug::SkipsBlock, Checker::SameCrown),
     ] {
-        let is_caught =
-            |seed| play(seed, Some(bug), false).violations.iter().any(|violation| violation.checker == checker);
-        assert!((0..60).any(is_caught), "{checker:?} does not notice {bug:?}");
+        // Under REAX the crown depends on when each slot falls, so there is no one crown to compare with.
+        for (rules, play) in
+            players().into_iter().filter(|(rules, _)| (*rules, checker) != ("reax", Checker::SameCrown))
+        {
+            let is_caught =
+                |seed| play(seed, Some(bug), false).violations.iter().any(|violation| violation.checker == checker);
+            assert!((0..60).any(is_caught), "{checker:?} does not notice {bug:?} under {rules}");
+        }
     }
 }

@@ -7,8 +7,8 @@ use std::{cell::RefCell, collections::BTreeMap, fs, ops::RangeInclusive, path::P
 
 use anyhow::{Context, Result};
 use regnal_events::{
-    Block, Blocks, Digest, Hotkey, Uid,
-    chain::{self, Change, Header},
+    Block, Blocks, Digest, Hotkey, Seconds, Time, Uid,
+    chain::{self, Change, Header, Tenure},
     codec,
     sending::{Obstacle, Postponement, Route, Transaction, extrinsic_hash},
     weights::{Row, Weight, on_chain},
@@ -19,9 +19,8 @@ use super::{Chain, dev_hotkey};
 
 const ERA: Blocks = Blocks(32);
 const TEMPO: u64 = 360;
-const BLOCK_MS: u64 = 12_000;
 /// 2027-01-01T00:00:00Z.
-const GENESIS_MS: u64 = 1_798_761_600_000;
+const GENESIS: Time = Time(1_798_761_600);
 
 #[derive(Clone)]
 pub struct Embedded(Rc<RefCell<Ledger>>);
@@ -58,10 +57,15 @@ impl Embedded {
         }
         let chain = Self(Rc::new(RefCell::new(Ledger { weights, dir, ..Ledger::default() })));
         let owner = dev_hotkey("subnet owner");
-        chain.register(owner);
-        chain.register(dev_hotkey(Self::VALIDATOR));
+        chain.register(owner, owner);
+        let validator = dev_hotkey(Self::VALIDATOR);
+        chain.register(validator, validator);
         chain.0.borrow_mut().pending.push(Change::Owner(owner));
         Ok(chain)
+    }
+
+    pub fn time_of(block: Block) -> Time {
+        GENESIS + Seconds(block.0 * Seconds::BLOCK.0)
     }
 
     pub fn header(&self, number: Block) -> Header {
@@ -79,13 +83,14 @@ impl Embedded {
     }
 
     /// Gives the hotkey the lowest free uid, unless it has one.
-    pub fn register(&self, hotkey: Hotkey) {
+    pub fn register(&self, hotkey: Hotkey, coldkey: Hotkey) {
         let ledger = &mut *self.0.borrow_mut();
         if ledger.uid(&hotkey).is_none() {
             let uid = ledger.neurons.iter().position(Option::is_none).unwrap_or(ledger.neurons.len());
             ledger.neurons.resize(ledger.neurons.len().max(uid + 1), None);
             ledger.neurons[uid] = Some(hotkey);
             ledger.pending.push(Change::Registered { hotkey, uid: Uid(uid as u16) });
+            ledger.pending.push(Change::Held { hotkey, tenure: Tenure { coldkey, registered_at: ledger.building } });
         }
     }
 
@@ -132,7 +137,7 @@ impl Ledger {
     fn header(&self, number: Block) -> Header {
         let past = self.eventful.range(..=number).next_back().map(|(_, (hash, _))| *hash).unwrap_or_default();
         let hash = Digest::of_parts(&[&past.0, &number.0.to_le_bytes()]);
-        Header { number, hash, unix_ms: GENESIS_MS + number.0 * BLOCK_MS, epoch: number.0 / TEMPO }
+        Header { number, hash, unix_ms: Embedded::time_of(number).0 * 1000, epoch: number.0 / TEMPO }
     }
 
     fn finalized(&self) -> Result<Block> {

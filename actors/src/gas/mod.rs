@@ -2,28 +2,31 @@
 
 mod orders;
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
+use regnal_config::Scenario;
 use regnal_engine::{Fault, Manifest, Suite, package};
 use regnal_events::{
-    Digest, Hotkey, codec,
+    Digest, codec,
     evidence::Seal,
     gas::{
         self, Commitment, Fact, Fetch, Fetched, Freeze, Gas, Group, Inspection, Lane, Outcome, Outputs, Rules, Run,
         Window,
     },
 };
-use regnal_storage::DataDir;
-
-use crate::{
-    Competition, Directive, Secret, Stage, Surroundings, View,
-    packages::Wanted,
-    worker::{Answer, Order, read_manifest},
+use regnal_storage::{
+    DataDir,
+    durable::{self, Access},
 };
 
-/// A reason can quote a miner's text, and the log keeps it for ever.
-const MAX_REASON: usize = 500;
+use crate::{
+    Cast, Competition, Directive, Secret, Stage, Surroundings, View,
+    chain::dev_hotkey,
+    competition::tidy,
+    packages::Wanted,
+    worker::{self, Answer, Detection, Order, read_manifest},
+};
 
 impl Competition for Gas {
     fn fetch(surroundings: &Surroundings, latest: &dyn Fn() -> View<Gas>, job: &Fetch) -> Result<Fact> {
@@ -58,19 +61,19 @@ impl Competition for Gas {
     }
 
     fn order(surroundings: &Surroundings, job: &Run) -> Result<Order> {
-        Ok(Order {
+        Ok(Order::Detect(Detection {
             suite: surroundings.data.suite(&job.window.suite)?,
             manifest: job.window.manifest,
             kind: job.id.kind,
             file_hash: job.file_hash,
             time_limit: Duration::from_secs(job.seconds),
             tolerated: job.tolerated,
-        })
+        }))
     }
 
     fn measure(surroundings: &Surroundings, job: &Run, Answer { profile, outputs }: Answer) -> Result<Fact> {
         let outcome = match outputs {
-            Ok(outputs) => {
+            Ok(worker::Outputs::Samples(outputs)) => {
                 let files = surroundings.data.evidence();
                 let manifest = read_manifest(&surroundings.data, &job.window.manifest)?;
                 let (outputs, mut evidence) = (manifest.evidence(job.id.kind, outputs), Vec::new());
@@ -83,6 +86,7 @@ impl Competition for Gas {
                 }
                 Outcome::Measured { measurement: outputs.measure(&job.window), evidence }
             }
+            Ok(_) => bail!("the worker gave outputs of another kind"),
             Err(Fault::Broken(reason)) => Outcome::Broken(tidy(&reason)),
             Err(Fault::OutOfTime) => Outcome::OutOfTime,
             Err(Fault::OutOfMemory) => Outcome::OutOfMemory,
@@ -130,8 +134,22 @@ impl Competition for Gas {
         orders::prepare(data, directive, order)
     }
 
-    fn commitment(key: String, file_hash: &Digest, hotkey: &Hotkey) -> Vec<u8> {
-        Commitment::new(key, file_hash, hotkey).to_string().into_bytes()
+    fn cast(scenario: &Scenario, host: &Path) -> Result<Cast> {
+        let is_foreign = scenario.submit.iter().any(|submit| submit.base.is_some() || submit.private);
+        ensure!(
+            !is_foreign && scenario.approve.is_empty() && scenario.reveal.is_empty() && scenario.release.is_empty(),
+            "GAS has no `base`, `private`, [[approve]], [[reveal]] or [[release]]; remove them from the scenario"
+        );
+        let (mut uploads, mut cast) = (BTreeMap::new(), Cast::default());
+        for submit in &scenario.submit {
+            if !uploads.contains_key(&submit.package) {
+                uploads.insert(&submit.package, upload(&submit.package, host)?);
+            }
+            let (key, file_hash) = &uploads[&submit.package];
+            cast.commitments
+                .push(Commitment::new(key.clone(), file_hash, &dev_hotkey(&submit.miner)).to_string().into());
+        }
+        Ok(cast)
     }
 }
 
@@ -157,7 +175,7 @@ fn download(
         .time(Stage::Download, || shelf.download(&**host, &wanted, &|file_hash| latest().need(file_hash)))?
     {
         Ok(download) => download,
-        Err(reason) => return Ok(Fetched::Missing(tidy(&reason))),
+        Err(refused) => return Ok(Fetched::Missing(tidy(&refused.reason))),
     };
     let file_hash = download.file_hash;
 
@@ -175,6 +193,12 @@ fn download(
     Ok(Fetched::Found { file_hash, inspection })
 }
 
-pub(crate) fn tidy(reason: &str) -> String {
-    reason.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_REASON).collect()
+/// Puts a package on the host, and gives its key and hash.
+fn upload(path: &Path, host: &Path) -> Result<(String, Digest)> {
+    let mut draft = durable::draft(host, Access::Everyone)?;
+    let file_hash = package::pack(path, &mut draft)?;
+    let key = format!("{file_hash:.16}/{}.zip", package::label(path));
+    fs::create_dir_all(durable::parent(&host.join(&key)))?;
+    draft.persist(host.join(&key))?;
+    Ok((key, file_hash))
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, io, path::Path};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use regnal_config::Adoption;
 use regnal_engine::{Package, Suite, package};
 use regnal_events::{
@@ -35,6 +35,9 @@ pub(super) fn direct(data: &DataDir, secret: &Secret, rules: &Rules, directive: 
         Directive::Unblock(hotkey) => Order::Unblock(*hotkey),
         Directive::Void(hotkey) => Order::Void(*hotkey),
         Directive::Retire { holdout } => Order::Retire { lane: LANE, parts: parts_of(data, holdout)? },
+        Directive::Approvals(_) | Directive::Review { .. } | Directive::Slot { .. } | Directive::Seat { .. } => {
+            bail!("GAS has no approvals, reviews, slots or seats")
+        }
         Directive::Adopt(Adoption { lane: name, places, package }) => {
             let identify = |path: &Path| {
                 let Package { name, lane, .. } = Package::inspect(path, &package::label(path), &rules.limits)

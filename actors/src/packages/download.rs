@@ -17,6 +17,8 @@ use super::{ModelHost, Needs, Opened, Shelf, shelf::Claim};
 /// A host that trickles would otherwise hold a thread for ever.
 const LEAST_BYTES_PER_S: u64 = 256 << 10;
 const GRACE: Duration = Duration::from_secs(60);
+/// The most room that is set aside for a file whose size the host does not give.
+const MOST_UNSIZED: u64 = 72 << 30;
 /// Connections in one attempt. Each must bring something new.
 const MAX_CONNECTIONS: usize = 64;
 
@@ -37,6 +39,14 @@ pub struct Download<'a> {
     claim: Claim<'a>,
 }
 
+/// The miner's fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct Refused {
+    pub reason: String,
+    pub is_too_large: bool,
+}
+
 struct Transfer {
     file: File,
     hasher: Sha256,
@@ -50,18 +60,17 @@ struct Transfer {
 
 enum Step {
     Whole,
-    Refused(String),
+    Refused(Refused),
     Broken(anyhow::Error),
 }
 
 impl Shelf {
-    /// The inner error is the miner's fault.
     pub fn download(
         &self,
         host: &dyn ModelHost,
         wanted: &Wanted,
         needs: Needs,
-    ) -> Result<Result<Download<'_>, String>> {
+    ) -> Result<Result<Download<'_>, Refused>> {
         let claim = self.claim(&wanted.name)?;
         let mut transfer = Transfer::open(&claim.path)?;
         for _ in 0..MAX_CONNECTIONS {
@@ -115,9 +124,14 @@ impl Transfer {
 
     fn fetch(&mut self, host: &dyn ModelHost, wanted: &Wanted, reserve: impl Fn(u64) -> Result<()>) -> Result<Step> {
         let limit = wanted.limit_mib.saturating_mul(1 << 20);
-        let too_large = || Step::Refused(format!("the package is larger than the limit of {} MiB", wanted.limit_mib));
+        let too_large = || {
+            Step::Refused(Refused {
+                reason: format!("the package is larger than the limit of {} MiB", wanted.limit_mib),
+                is_too_large: true,
+            })
+        };
         let (mut bytes, from, size) = match host.open(wanted.key, self.length)? {
-            Opened::Missing(reason) => return Ok(Step::Refused(reason)),
+            Opened::Missing(reason) => return Ok(Step::Refused(Refused { reason, is_too_large: false })),
             Opened::Content { size: Some(size), .. } if size > limit => return Ok(too_large()),
             Opened::Content { bytes, from, size } => (bytes, from, size),
         };
@@ -126,7 +140,7 @@ impl Transfer {
             ensure!(from == 0, "the host sent a part that was not asked for");
         }
         self.is_spliced |= from > 0;
-        reserve(size.unwrap_or(limit))?;
+        reserve(size.unwrap_or(limit.min(MOST_UNSIZED)))?;
 
         let mut buffer = vec![0; 1 << 18];
         loop {

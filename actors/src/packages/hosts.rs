@@ -5,11 +5,14 @@
 //! | `hf:OWNER/REPO@REVISION/PATH` | The Hugging Face hub, at a 40-digit commit |
 //! | `https://…` | A public server of the miner's choice |
 //! | anything else | The operator's store |
+//!
+//! A store that is a folder can also hold revisions of the hub's repositories, which are then taken from it.
 
 use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use regnal_config::{Models, Store};
+use regnal_events::reax::Revision;
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
 use ureq::{
     Body,
@@ -19,7 +22,7 @@ use url::Url;
 
 use regnal_web::{Request, Web};
 
-use super::{FolderHost, ModelHost, Opened};
+use super::{FolderHost, ModelHost, Opened, Repo};
 
 const SIGNATURE_LIFE: Duration = Duration::from_secs(3600);
 
@@ -73,6 +76,10 @@ impl Hosts {
         })
     }
 
+    fn folder(&self) -> Option<&FolderHost> {
+        if let Some(OwnStore::Folder(folder)) = &self.store { Some(folder) } else { None }
+    }
+
     pub fn has_store(&self) -> bool {
         self.store.is_some()
     }
@@ -110,6 +117,12 @@ impl Hosts {
                 Ok(Opened::nothing_under(key))
             }
             400 | 414 if keeper == Keeper::Operator && key.len() > 255 => Ok(Opened::nothing_under(key)),
+            400..=499
+                if keeper == Keeper::Hub
+                    && response.headers().get("x-error-code").is_some_and(|code| code == "EgressLimitReached") =>
+            {
+                bail!("our account has reached the hub's limit on downloads")
+            }
             401 if token.is_some() => bail!("the hub refuses our token; replace it"),
             400..=499 if keeper != Keeper::Operator && ![408, 425, 429].contains(&status.as_u16()) => {
                 Ok(Opened::Missing(format!(
@@ -122,6 +135,9 @@ impl Hosts {
 
     fn open_valid(&self, key: &str, from: u64) -> Result<Result<Opened>, &'static str> {
         Self::check_key(key, self.is_local_network)?;
+        if let Some(folder) = self.folder().filter(|folder| folder.mirrored(key).is_some()) {
+            return Ok(folder.open(key, from));
+        }
         if let Some(place) = key.strip_prefix("hf:") {
             return Ok(self.get(key, Keeper::Hub, below(&self.hub, hub_path(place)?), from));
         }
@@ -142,6 +158,30 @@ impl Hosts {
 }
 
 impl ModelHost for Hosts {
+    fn repo(&self, model: &Revision) -> Result<Repo> {
+        if let Some(folder) = self.folder().filter(|folder| folder.folder_of(model).is_dir()) {
+            return folder.repo(model);
+        }
+        let mut url = below(
+            &self.hub,
+            ["api", "models"].into_iter().chain(model.repo.split('/')).chain(["revision", &model.commit]).collect(),
+        );
+        url.set_query(Some("blobs=true"));
+        let ask = |token: Option<&str>| {
+            let response = self
+                .web
+                .get(Request { url: url.clone(), is_trusted: true, token, from: 0 })?
+                .context("the hub sent us elsewhere")?;
+            ensure!(token.is_none() || response.status() != 401, "the hub refuses our token; replace it");
+            Repo::of_response(model, response)
+        };
+        // A stranger is not shown the hashes of a gated repository's files.
+        match (ask(None)?, &self.hub_token) {
+            (Repo::Listed(listing), Some(token)) if listing.is_gated => ask(Some(token)),
+            (repo, _) => Ok(repo),
+        }
+    }
+
     fn open(&self, key: &str, from: u64) -> Result<Opened> {
         self.open_valid(key, from).unwrap_or_else(|problem| Ok(Opened::Missing(problem.into())))
     }

@@ -3,16 +3,19 @@
 mod download;
 mod folder;
 mod hosts;
+mod repos;
 mod shelf;
 
 use std::io::Read;
 
 use anyhow::Result;
+use regnal_events::reax::Revision;
 
 pub use self::{
-    download::{Download, Wanted},
+    download::{Download, Refused, Wanted},
     folder::FolderHost,
     hosts::Hosts,
+    repos::{Copy, Listing, Repo, Supplier, key_of},
     shelf::{Budget, Needs, Shelf, Usage},
 };
 
@@ -20,6 +23,8 @@ pub trait ModelHost: Send + Sync {
     /// The object under a miner's key, from an offset if the host can do that. An error means that
     /// the host does not work.
     fn open(&self, key: &str, from: u64) -> Result<Opened>;
+    /// What a stranger sees of a repository on the hub.
+    fn repo(&self, model: &Revision) -> Result<Repo>;
 }
 
 pub enum Opened {

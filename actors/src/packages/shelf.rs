@@ -4,13 +4,14 @@ use std::{
     collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard},
+    sync::{Condvar, Mutex, MutexGuard},
     time::SystemTime,
 };
 
 use anyhow::{Result, bail};
 use regnal_events::{Digest, Need};
 use regnal_storage::{DataDir, durable};
+use walkdir::WalkDir;
 
 /// Says, from the latest durable state, why a package should stay.
 pub type Needs<'a> = &'a dyn Fn(&Digest) -> Need;
@@ -29,6 +30,7 @@ pub struct Shelf {
     budget: Budget,
     /// The downloads under way, each with the size that it may reach.
     claims: Mutex<BTreeMap<PathBuf, u64>>,
+    released: Condvar,
 }
 
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -39,9 +41,9 @@ pub struct Usage {
     pub reserve_bytes: u64,
 }
 
-/// Keeps a download from being evicted while it lasts.
+/// Keeps a download or a repository from being evicted while it lasts.
 pub(super) struct Claim<'a> {
-    shelf: &'a Shelf,
+    pub shelf: &'a Shelf,
     pub path: PathBuf,
 }
 
@@ -55,7 +57,7 @@ struct Stored {
 
 impl Shelf {
     pub fn new(data: DataDir, budget: Budget) -> Self {
-        Self { data, budget, claims: Mutex::default() }
+        Self { data, budget, claims: Mutex::default(), released: Condvar::new() }
     }
 
     pub fn usage(&self) -> Result<Usage> {
@@ -74,9 +76,21 @@ impl Shelf {
 
     pub(super) fn claim(&self, name: &Digest) -> Result<Claim<'_>> {
         durable::create_dir(&self.data.downloads())?;
-        let path = self.data.downloads().join(name.to_string());
-        self.claims().insert(path.clone(), 0);
-        Ok(Claim { shelf: self, path })
+        Ok(self.claim_path(self.data.downloads().join(name.to_string())))
+    }
+
+    pub(super) fn claim_path(&self, path: PathBuf) -> Claim<'_> {
+        let mut claims = self.claims();
+        // Two jobs can need one repository, and must not both write to its folder.
+        while claims.contains_key(&path) {
+            claims = self.released.wait(claims).expect("a panic ends the process");
+        }
+        claims.insert(path.clone(), 0);
+        Claim { shelf: self, path }
+    }
+
+    pub(super) fn data(&self) -> &DataDir {
+        &self.data
     }
 
     fn claims(&self) -> MutexGuard<'_, BTreeMap<PathBuf, u64>> {
@@ -84,25 +98,30 @@ impl Shelf {
     }
 
     fn make_room(&self, claims: &BTreeMap<PathBuf, u64>, needs: Needs) -> Result<()> {
-        let is_unwanted = |file: &mut Stored| match file.file_hash.as_ref().map_or(Need::Now, needs) {
-            Need::Now => false,
+        let need = |file: &Stored| match file.file_hash {
+            _ if claims.contains_key(&file.path) => Need::Now,
+            Some(file_hash) => needs(&file_hash),
+            // A download that broke may yet go on.
+            None => Need::Later,
+        };
+        let is_unwanted = |file: &mut Stored| match need(file) {
+            Need::Now | Need::Later => false,
             Need::PastKing(newer) => newer >= self.budget.past_kings,
             Need::None => true,
         };
         let mut files = self.stored()?;
-        files.extract_if(.., is_unwanted).try_for_each(|file| fs::remove_file(file.path))?;
+        files.extract_if(.., is_unwanted).try_for_each(|file| file.remove())?;
 
         let written = |path: &PathBuf| files.iter().find(|file| file.path == *path).map_or(0, |file| file.bytes);
         let coming: u64 = claims.iter().map(|(path, size)| size.saturating_sub(written(path))).sum();
         let mut used = coming + files.iter().map(|file| file.bytes).sum::<u64>();
         let is_disk_short = || Ok::<_, io::Error>(free_bytes(self.data.root())? < self.budget.reserve + coming);
-        // A download that broke may yet go on, so it stays for as long as there is room.
         files.sort_by_key(|file| file.modified);
-        let mut broken = files.iter().filter(|file| file.file_hash.is_none() && !claims.contains_key(&file.path));
+        let mut spare = files.iter().filter(|file| need(file) == Need::Later);
         while (used > self.budget.bytes || is_disk_short()?)
-            && let Some(file) = broken.next()
+            && let Some(file) = spare.next()
         {
-            fs::remove_file(&file.path)?;
+            file.remove()?;
             used -= file.bytes;
         }
         if is_disk_short()? {
@@ -119,18 +138,32 @@ impl Shelf {
 
     fn stored(&self) -> io::Result<Vec<Stored>> {
         let mut files = Vec::new();
-        for (dir, is_whole) in [(self.data.packages().dir().to_owned(), true), (self.data.downloads(), false)] {
+        for (dir, is_whole) in
+            [(self.data.packages().dir().to_owned(), true), (self.data.repos(), true), (self.data.downloads(), false)]
+        {
             for entry in fs::read_dir(dir).into_iter().flatten() {
                 let entry = entry?;
                 // A download can end while this looks.
                 if let (Ok(name), Ok(metadata)) = (entry.file_name().to_string_lossy().parse(), entry.metadata()) {
-                    let (bytes, modified) = (metadata.len(), metadata.modified()?);
+                    let (bytes, modified) = (size_of(&entry.path()), metadata.modified()?);
                     files.push(Stored { path: entry.path(), bytes, modified, file_hash: is_whole.then_some(name) });
                 }
             }
         }
         Ok(files)
     }
+}
+
+impl Stored {
+    fn remove(&self) -> io::Result<()> {
+        if self.path.is_dir() { fs::remove_dir_all(&self.path) } else { fs::remove_file(&self.path) }
+    }
+}
+
+/// Of a file, or of all in a folder.
+fn size_of(path: &Path) -> u64 {
+    let files = WalkDir::new(path).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    files.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
 }
 
 impl Claim<'_> {
@@ -150,6 +183,7 @@ impl Claim<'_> {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         self.shelf.claims().remove(&self.path);
+        self.shelf.released.notify_all();
     }
 }
 

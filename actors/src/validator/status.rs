@@ -81,7 +81,7 @@ impl<R: Competition> Running<R> {
             shadow: role.shadow,
             paused: state.chain().is_paused(),
             burning: state.is_burning(),
-            rules_change_at: state.coming_rules().map(|(from, _)| *from),
+            rules_change_at: state.coming_rules().map(|(from, _)| state.chain().block_by(*from)),
             endpoint: self.subtensor.endpoint(),
             block: view.head(),
             lag: view

@@ -18,11 +18,13 @@ use tempfile::TempDir;
 
 use super::{
     Bounds, Confinement,
-    protocol::{Answer, Duty, Order, Reply, Setup, receive, send},
+    protocol::{Answer, Detection, Duty, Reply, Setup, receive, send},
 };
 
 /// A child reports after every chunk, so this much silence means that it hangs.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// Reading a large language model through, or one batch of it on a CPU, can take far longer.
+const LONG_PATIENCE: Duration = Duration::from_secs(6 * 3600);
 /// All else in the node's environment, where secrets may be, is kept from the child.
 const INHERITED: [&str; 4] = ["CUDA_", "NVIDIA_", "LD_LIBRARY_PATH", "RAYON_NUM_THREADS"];
 
@@ -40,6 +42,7 @@ pub(super) struct Child {
     orders: ChildStdin,
     replies: Receiver<Reply>,
     confinement: Confinement,
+    patience: Duration,
     /// The system's own temporary folder holds other people's files.
     _scratch: TempDir,
 }
@@ -72,7 +75,7 @@ impl Sandbox {
 
     pub(super) fn ask(&self, duty: Duty) -> Result<(Confinement, Reply)> {
         let mut child = self.spawn(duty)?;
-        Ok((child.confinement, child.reply(Instant::now() + PATIENCE)?))
+        Ok((child.confinement, child.reply(Instant::now() + child.patience)?))
     }
 
     pub(super) fn spawn(&self, duty: Duty) -> Result<Child> {
@@ -98,7 +101,9 @@ impl Sandbox {
         let mut output = BufReader::new(output);
         thread::spawn(move || while receive(&mut output).is_ok_and(|reply| sender.send(reply).is_ok()) {});
 
-        let mut child = Child { process, orders, replies, confinement: Confinement::default(), _scratch: scratch };
+        let patience = if matches!(duty, Duty::Answer { .. } | Duty::Inquire(_)) { LONG_PATIENCE } else { PATIENCE };
+        let mut child =
+            Child { process, orders, replies, confinement: Confinement::default(), patience, _scratch: scratch };
         // If it has already ended, the reply says how.
         _ = send(&mut child.orders, &Setup { duty, bounds: self.bounds });
         let Reply::Confined(confinement) = child.reply(Instant::now() + PATIENCE)? else {
@@ -114,13 +119,18 @@ impl Sandbox {
 }
 
 impl Child {
-    pub fn run(&mut self, orders: &[Order], progress: impl Fn(Progress)) -> Result<Vec<Result<Answer, String>>> {
+    pub fn give(&mut self, orders: &[Detection]) {
+        // If it has already ended, the reply says how.
         _ = send(&mut self.orders, &orders);
+    }
+
+    /// One answer for each of these limits on time.
+    pub fn answers(&mut self, limits: &[Duration], progress: impl Fn(Progress)) -> Result<Vec<Result<Answer, String>>> {
         // The child keeps the rules' own limits. This one, which leaves time for decoding, is for a
         // child that goes on reporting and never ends.
-        let seconds = orders.iter().map(|order| order.time_limit.as_secs().min(u32::MAX.into())).sum::<u64>();
+        let seconds = limits.iter().map(|limit| limit.as_secs().min(u32::MAX.into())).sum::<u64>();
         let (deadline, mut answers) = (Instant::now() + 2 * Duration::from_secs(seconds) + 4 * PATIENCE, Vec::new());
-        while answers.len() < orders.len() {
+        while answers.len() < limits.len() {
             match self.reply(deadline)? {
                 Reply::Progress(step) => progress(step),
                 Reply::Done(answer) => answers.push(answer),
@@ -133,7 +143,7 @@ impl Child {
     fn reply(&mut self, deadline: Instant) -> Result<Reply> {
         let now = Instant::now();
         anyhow::ensure!(now < deadline, "its process ran past its deadline");
-        match self.replies.recv_deadline(deadline.min(now + PATIENCE)) {
+        match self.replies.recv_deadline(deadline.min(now + self.patience)) {
             Ok(reply) => Ok(reply),
             Err(RecvTimeoutError::Timeout) => bail!("its process was silent for {} s", now.elapsed().as_secs()),
             Err(RecvTimeoutError::Disconnected) => {

@@ -5,11 +5,12 @@
 
 mod child;
 mod confinement;
+mod language;
 mod probe;
 mod protocol;
 mod serve;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use actix::prelude::*;
 use anyhow::{Context as _, Result, anyhow};
@@ -22,7 +23,7 @@ use self::{child::Child, protocol::Duty};
 pub use self::{
     child::Sandbox,
     confinement::{Bounds, Confinement},
-    protocol::{Answer, Order},
+    protocol::{Answer, Detection, Order, Outputs},
     serve::serve,
 };
 use crate::{Notice, Stage, Surroundings};
@@ -50,28 +51,35 @@ impl Worker {
     }
 
     fn run(&mut self, orders: &[Order]) -> Result<Vec<Result<Answer, String>>> {
-        let Surroundings { data, sandbox, timings, notify, .. } = self.surroundings.as_ref();
-        let Order { manifest, suite, .. } = orders.first().context("a pass has no runs")?.clone();
+        let (surroundings, device) = (self.surroundings.clone(), self.device.to_string());
+        let Surroundings { data, sandbox, timings, notify, .. } = surroundings.as_ref();
+        let progress = |progress| {
+            if let Progress::Ran { decode, inference, .. } = progress {
+                (!decode.is_zero()).then(|| timings.record(Stage::Decode, decode));
+                timings.record(Stage::Inference, inference);
+            }
+            notify(Notice::Progress(progress));
+        };
+        if let [Order::Answer(run)] = orders {
+            let mut child =
+                sandbox.spawn(Duty::Answer { device, data: data.root().into(), run: run.clone().into() })?;
+            return child.answers(&[Duration::from_secs(run.running.seconds.0)], progress);
+        }
+        let orders: Vec<_> = orders
+            .iter()
+            .filter_map(|order| if let Order::Detect(order) = order { Some(order.clone()) } else { None })
+            .collect();
+        let Detection { manifest, suite, .. } = orders.first().context("a pass has no runs")?.clone();
         let mut child = match self
             .child
             .take()
             .filter(|(its_manifest, its_suite, _)| (its_manifest, its_suite) == (&manifest, &suite))
         {
             Some((.., child)) => child,
-            None => sandbox.spawn(Duty::Run {
-                device: self.device.to_string(),
-                data: data.root().into(),
-                manifest,
-                suite: suite.clone(),
-            })?,
+            None => sandbox.spawn(Duty::Run { device, data: data.root().into(), manifest, suite: suite.clone() })?,
         };
-        let answers = child.run(orders, |progress| {
-            if let Progress::Ran { decode, inference, .. } = progress {
-                timings.record(Stage::Decode, decode);
-                timings.record(Stage::Inference, inference);
-            }
-            notify(Notice::Progress(progress));
-        })?;
+        child.give(&orders);
+        let answers = child.answers(&orders.iter().map(|order| order.time_limit).collect::<Vec<_>>(), progress)?;
         let leaves_device_sound = |answer: &Answer| !matches!(answer.outputs, Err(Fault::Host(_) | Fault::OutOfMemory));
         self.child = answers.iter().flatten().all(leaves_device_sound).then_some((manifest, suite, child));
         Ok(answers)

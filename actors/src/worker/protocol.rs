@@ -7,14 +7,19 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use regnal_engine::{Fault, Progress};
+use regnal_engine::{Fault, Progress, language::Refusal};
 use regnal_events::{
     Digest, Profile, codec,
     gas::{Lane, Limits, Output, RunKind},
+    reax,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Bounds, Confinement, probe::Targets};
+use super::{
+    Bounds, Confinement,
+    language::{Finding, Inquiry},
+    probe::Targets,
+};
 
 const MAX_MESSAGE_BYTES: u64 = 1 << 30;
 
@@ -39,12 +44,26 @@ pub(super) enum Duty {
         label: String,
         limits: Limits,
     },
+    /// Run one language model, which has the device to itself.
+    Answer {
+        device: String,
+        data: PathBuf,
+        run: Box<reax::Run>,
+    },
+    Inquire(Inquiry),
     Probe(Targets),
 }
 
-/// One run. Files are named by hash, and the child checks them.
+/// One run.
+#[derive(Clone, Debug)]
+pub enum Order {
+    Detect(Detection),
+    Answer(reax::Run),
+}
+
+/// A detector on a window's samples. Files are named by hash, and the child checks them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct Detection {
     pub manifest: Digest,
     /// Where the suite file is now. The manifest's paths are relative to it.
     pub suite: PathBuf,
@@ -57,7 +76,13 @@ pub struct Order {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub profile: Profile,
-    pub outputs: Result<Vec<Output>, Fault>,
+    pub outputs: Result<Outputs, Fault>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Outputs {
+    Samples(Vec<Output>),
+    Letters(reax::Letters),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -65,6 +90,7 @@ pub(super) enum Reply {
     /// Always the first.
     Confined(Confinement),
     Inspected(Result<(String, Lane), Fault>),
+    Found(Result<Finding, Refusal>),
     /// What the child could do that it should not.
     Probed(Vec<String>),
     Progress(Progress),
@@ -74,7 +100,8 @@ pub(super) enum Reply {
 
 impl Order {
     pub fn shares_samples_with(&self, other: &Self) -> bool {
-        self.manifest == other.manifest && (self.kind == RunKind::Exam) == (other.kind == RunKind::Exam)
+        let (Self::Detect(a), Self::Detect(b)) = (self, other) else { return false };
+        a.manifest == b.manifest && (a.kind == RunKind::Exam) == (b.kind == RunKind::Exam)
     }
 }
 

@@ -1,6 +1,9 @@
 //! The child's side: confines itself, then does its one duty. It never opens the log.
 
-use std::io::{stdin, stdout};
+use std::{
+    io::{stdin, stdout},
+    path::PathBuf,
+};
 
 use anyhow::{Context, Result, ensure};
 use regnal_engine::{DeviceId, Engine, Manifest, Package, Task, package};
@@ -9,7 +12,8 @@ use regnal_storage::{DataDir, durable};
 
 use super::{
     confinement::Cell,
-    protocol::{Answer, Duty, Order, Reply, Setup, receive, send},
+    language,
+    protocol::{Answer, Detection, Duty, Outputs, Reply, Setup, receive, send},
 };
 
 pub fn serve() -> Result<()> {
@@ -19,13 +23,20 @@ pub fn serve() -> Result<()> {
         Duty::Run { device, data, manifest, suite } => {
             let (device, data) = (device.parse().map_err(anyhow::Error::msg)?, DataDir::new(data));
             let manifest = read_manifest(&data, &manifest)?.beside(&suite);
-            durable::create_dir(&data.cache())?;
             // One file at a time, since a dataset's folder may hold the wallet too, or links to elsewhere.
-            let readable = manifest.files().chain([data.packages().dir().into()]).collect();
-            // A validator does without these, and its children inherit that. Kernels are faster with them.
-            _ = rustix::thread::disable_transparent_huge_pages(false);
-            enter(Cell { readable, writable: vec![data.cache()], has_gpu: device != DeviceId::Cpu });
+            enter(cell_for_runs(device, &data, manifest.files().chain([data.packages().dir().into()]).collect())?);
             return run(device, &data, &manifest);
+        }
+        Duty::Answer { device, data, run } => {
+            let (device, data) = (device.parse().map_err(anyhow::Error::msg)?, DataDir::new(data));
+            let sheet = crate::reax::read_evidence(&data, &run.sheet)?;
+            enter(cell_for_runs(device, &data, vec![data.repo_files(&run.model.key())])?);
+            let answer = language::answer(device, &data, &run, &sheet, &|progress| reply(&Reply::Progress(progress)));
+            reply(&Reply::Done(answer.map_err(|error| format!("{error:#}"))));
+        }
+        Duty::Inquire(inquiry) => {
+            enter(Cell { readable: inquiry.dirs(), ..Cell::default() });
+            reply(&Reply::Found(inquiry.answer()));
         }
         Duty::Inspect { path, label, limits } => {
             enter(Cell { readable: vec![path.clone()], ..Cell::default() });
@@ -42,12 +53,19 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
+fn cell_for_runs(device: DeviceId, data: &DataDir, readable: Vec<PathBuf>) -> Result<Cell> {
+    durable::create_dir(&data.cache())?;
+    // A validator does without these, and its children inherit that. Kernels are faster with them.
+    _ = rustix::thread::disable_transparent_huge_pages(false);
+    Ok(Cell { readable, writable: vec![data.cache()], has_gpu: device != DeviceId::Cpu })
+}
+
 fn run(device: DeviceId, data: &DataDir, manifest: &Manifest) -> Result<()> {
     let engine = Engine::open(device, &data.cache())?.keeping_samples();
-    while let Ok(orders) = receive::<Vec<Order>>(stdin().lock()) {
+    while let Ok(orders) = receive::<Vec<Detection>>(stdin().lock()) {
         let packages: Vec<_> = orders.iter().map(|order| open(data, order)).collect();
         let tasks = orders.iter().zip(&packages).filter_map(|(order, package)| {
-            let &Order { kind, file_hash, time_limit, tolerated, .. } = order;
+            let &Detection { kind, file_hash, time_limit, tolerated, .. } = order;
             Some(Task {
                 package: package.as_ref().ok()?,
                 kind,
@@ -60,7 +78,10 @@ fn run(device: DeviceId, data: &DataDir, manifest: &Manifest) -> Result<()> {
             engine.run(manifest, &tasks.collect::<Vec<_>>(), &|progress| reply(&Reply::Progress(progress))).into_iter();
         for package in packages {
             let answer = package.and_then(|package| {
-                Ok(Answer { profile: engine.profile(&package), outputs: outputs.next().context("no outputs")? })
+                Ok(Answer {
+                    profile: engine.profile(&package),
+                    outputs: outputs.next().context("no outputs")?.map(Outputs::Samples),
+                })
             });
             reply(&Reply::Done(answer.map_err(|error| format!("{error:#}"))));
         }
@@ -69,7 +90,7 @@ fn run(device: DeviceId, data: &DataDir, manifest: &Manifest) -> Result<()> {
 }
 
 /// The package has passed inspection, so if it does not open now, the fault is ours.
-fn open(data: &DataDir, order: &Order) -> Result<Package> {
+fn open(data: &DataDir, order: &Detection) -> Result<Package> {
     let path = data.packages().path(&order.file_hash);
     ensure!(
         package::file_hash(&path)? == order.file_hash,

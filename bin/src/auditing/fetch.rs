@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use regnal_actors::packages::{Budget, Download, Hosts, Shelf, Wanted};
 use regnal_config::{Models, Store};
@@ -119,6 +119,43 @@ impl ChoiceArgs {
     pub fn fetcher<'a>(&self, history: &'a History) -> Result<Fetcher<'a>> {
         Fetcher::new(history, self.store.clone(), self.fetched.clone())
     }
+
+    pub fn shelf(&self) -> Result<(Shelf, Hosts)> {
+        place_and_hosts(self.store.clone(), self.fetched.clone()).map(|(data, hosts)| (Shelf::new(data, BUDGET), hosts))
+    }
+
+    /// The runs to try, in order, and how many are wanted. `standing` says whether a run matters
+    /// little, and whether its model was crowned.
+    pub fn order<'a, T>(
+        &self,
+        mut runs: Vec<&'a T>,
+        event: impl Fn(&T) -> u64,
+        standing: impl Fn(&T) -> (bool, bool),
+        rng: &mut Rng,
+    ) -> Result<(Vec<&'a T>, usize)> {
+        if !self.event.is_empty() {
+            let named = |wanted: &u64| {
+                runs.iter()
+                    .copied()
+                    .find(|run| event(run) == *wanted)
+                    .with_context(|| format!("event {wanted} is not a run with outputs"))
+            };
+            return Ok((self.event.iter().map(named).collect::<Result<_>>()?, self.event.len()));
+        }
+        rng.shuffle(&mut runs);
+        // False outputs can sink a challenger as well as raise a king, so one draw is a loser's.
+        let loser = runs.iter().position(|run| self.runs > 1 && !standing(run).1).map(|index| runs.remove(index));
+        runs.sort_by_key(|run| (standing(run).0, !standing(run).1));
+        loser.into_iter().for_each(|run| runs.insert(runs.len().min(1), run));
+        Ok((runs, self.runs))
+    }
+}
+
+fn place_and_hosts(store: Option<Store>, dir: Option<PathBuf>) -> Result<(DataDir, Hosts)> {
+    let data = DataDir::new(dir.map_or_else(|| places::cache().map(|cache| cache.join("fetched")), Ok)?);
+    ensure!(!data.holds_log(), "--fetched must not be a node's data directory");
+    durable::create_dir(data.root())?;
+    Ok((data, Hosts::new(&Models { store, ..Models::default() })?))
 }
 
 /// The packages of a log's kings, oldest first, or why each is not to be had.
@@ -133,10 +170,7 @@ pub fn kings(log: &std::path::Path, store: Option<Store>) -> Result<Vec<Result<P
 
 impl<'a> Fetcher<'a> {
     fn new(history: &'a History, store: Option<Store>, dir: Option<PathBuf>) -> Result<Self> {
-        let data = DataDir::new(dir.map_or_else(|| places::cache().map(|cache| cache.join("fetched")), Ok)?);
-        ensure!(!data.holds_log(), "--fetched must not be a node's data directory");
-        durable::create_dir(data.root())?;
-        let hosts = Hosts::new(&Models { store, ..Models::default() })?;
+        let (data, hosts) = place_and_hosts(store, dir)?;
         Ok(Fetcher { history, recorded: Recorded::of(history)?, shelf: Shelf::new(data.clone(), BUDGET), data, hosts })
     }
 
@@ -147,23 +181,10 @@ impl<'a> Fetcher<'a> {
     /// The runs that could be made ready, and why others could not.
     pub fn choose(&self, choice: &ChoiceArgs, seed: u64, samples: u64) -> Result<(Vec<Ready<'_>>, Vec<String>)> {
         let (mut rng, Recorded { runs, crowned, .. }) = (Rng::with_seed(seed), &self.recorded);
-        let named = |event: &u64| {
-            runs.iter()
-                .find(|run| run.event == *event)
-                .with_context(|| format!("event {event} is not a run with outputs"))
-        };
-        let (mut candidates, mut wanted): (Vec<_>, _) =
-            (choice.event.iter().map(named).collect::<Result<_>>()?, choice.event.len());
-        if candidates.is_empty() {
-            (candidates, wanted) =
-                (runs.iter().filter(|run| run.parts.iter().any(|part| self.has_samples(part))).collect(), choice.runs);
-            rng.shuffle(&mut candidates);
-            // False outputs can sink a challenger as well as raise a king, so one draw is a loser's.
-            let loser = candidates.iter().position(|run| wanted > 1 && !crowned.contains(&run.id.submission));
-            let loser = loser.map(|index| candidates.remove(index));
-            candidates.sort_by_key(|run| (run.id.kind == RunKind::Exam, !crowned.contains(&run.id.submission)));
-            loser.into_iter().for_each(|run| candidates.insert(candidates.len().min(1), run));
-        }
+        let runs =
+            runs.iter().filter(|run| !choice.event.is_empty() || run.parts.iter().any(|part| self.has_samples(part)));
+        let standing = |run: &Run| (run.id.kind == RunKind::Exam, crowned.contains(&run.id.submission));
+        let (candidates, wanted) = choice.order(runs.collect(), |run| run.event, standing, &mut rng)?;
 
         let (mut ready, mut gaps, mut unavailable) = (Vec::new(), Vec::new(), Vec::new());
         if candidates.is_empty() {
@@ -257,6 +278,6 @@ impl<'a> Fetcher<'a> {
             is_expected: &|file_hash| commitment.binds(file_hash, &submission.hotkey),
             is_owed: &|| true,
         };
-        self.shelf.download(&self.hosts, &wanted, &|_| Need::Now)?.map_err(|reason| anyhow!(reason))
+        self.shelf.download(&self.hosts, &wanted, &|_| Need::Now)?.map_err(Into::into)
     }
 }

@@ -8,7 +8,7 @@ mod recorded;
 mod refusals;
 mod report;
 #[cfg(feature = "node")]
-mod rerun;
+pub mod rerun;
 
 pub mod receipt;
 

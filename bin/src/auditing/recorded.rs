@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use regnal_events::{
     Block, Decision, Digest, Event, Profile, Rulebook,
     evidence::{Content, Inventory, Sealed},
     gas::{Fact, Fetch, Fetched, Gas, Outcome, RunId, Submission, Verdict},
 };
-use regnal_storage::{
-    History,
-    replay::{rulebook_of, walk},
-};
+use regnal_storage::{History, replay::walk};
 
 #[derive(Default)]
 pub struct Recorded {
@@ -44,10 +41,7 @@ pub struct Refusal {
 
 impl Recorded {
     pub fn of(history: &History) -> Result<Self> {
-        ensure!(
-            rulebook_of(history.source())? == Gas::NAME,
-            "this log's validator runs no models, so there is nothing to rerun"
-        );
+        crate::research::chronicle::require_gas(history)?;
         let mut recorded = Self::default();
         let state = walk::<Gas>(history.source(), |index, state, event| {
             recorded.inventory.see(state, event);

@@ -4,16 +4,21 @@ use anyhow::{Result, ensure};
 use regnal_audit::{Audit, Depth, Rerun};
 use regnal_engine::{Engine, Fault, Manifest, Package, Task};
 use regnal_events::{
-    Profile,
+    Profile, Rulebook,
     audit::Finding,
     gas::{Limits, Output, RunKind},
+    reax::Reax,
 };
+use regnal_storage::replay::rulebook_of;
 
 use super::{
     fetch::{ChoiceArgs, Ready},
     refusals,
 };
-use crate::running::{EngineArgs, progress::Bar};
+use crate::{
+    reax::rerun::Rerunner,
+    running::{EngineArgs, progress::Bar},
+};
 
 /// Twenty times the largest difference measured between our kernels and PyTorch's.
 const FP32_TOLERANCE: f64 = 1e-4;
@@ -24,7 +29,8 @@ const CONFIDENCE: f64 = 0.95;
 #[derive(clap::Args)]
 pub struct RerunArgs {
     /// By how much a logit may differ, as a share of the sample's range of logits or of 1, whichever
-    /// is larger [default: 1e-4 if both runs are in fp32, else 0.02]
+    /// is larger [default: 1e-4 if both runs are in fp32, else 0.02]. Under REAX, a distance in logits
+    /// [default: 0.01, else 2]
     #[arg(long, value_name = "SHARE")]
     tolerance: Option<f64>,
     #[command(flatten)]
@@ -35,6 +41,16 @@ pub struct RerunArgs {
 
 impl RerunArgs {
     pub fn check(&self, audit: &mut Audit, samples: u64) -> Result<()> {
+        if rulebook_of(audit.history.source())? == Reax::NAME {
+            ensure!(self.tolerance.is_none_or(|tolerance| tolerance >= 0.0), "--tolerance must not be negative");
+            return Rerunner {
+                choice: &self.choice,
+                engine: self.engine.open_for_text()?,
+                tolerance: self.tolerance,
+                samples,
+            }
+            .check(audit);
+        }
         ensure!(
             self.tolerance.is_none_or(|tolerance| (0.0..1.0).contains(&tolerance)),
             "--tolerance lies between 0 and 1"
@@ -124,7 +140,7 @@ fn difference(recorded: &Output, actual: &Output) -> f64 {
 }
 
 /// The fewest false outputs among `all` of which a draw of `drawn` is likely enough to meet one.
-fn detectable(drawn: u64, all: u64) -> u64 {
+pub fn detectable(drawn: u64, all: u64) -> u64 {
     let mut chance_to_miss = 1.0;
     let is_caught = |false_outputs: &u64| {
         let rest = all - (false_outputs - 1);

@@ -3,30 +3,29 @@
 use std::{collections::BTreeMap, ops::ControlFlow};
 
 use anyhow::{Context, Result};
-use regnal_events::{
-    Block, Decision, Event, Hotkey, Observation, State,
-    chain::Header,
-    gas::{Fact, Gas, Verdict},
-};
+use regnal_events::{Block, Decision, Event, Hotkey, Observation, State, chain::Header};
 use regnal_storage::{Error, Frontier, History, Source, read, replay::decode};
 
+use super::shown::{Run, Shown};
 use crate::research::{
-    chronicle::{Annals, require_gas},
     explain::{self, Step},
-    moment::Utc,
+    moment::{Calendar, Utc},
 };
 
-pub struct Index {
+pub struct Index<R: Shown> {
     pub history: History,
     /// Why the latest look at the log failed.
     pub trouble: Option<String>,
     frontier: Frontier,
-    pub fold: Fold,
+    pub fold: Fold<R>,
 }
 
-pub struct Fold {
-    pub state: State<Gas>,
-    pub annals: Annals,
+pub struct Fold<R: Shown> {
+    pub state: State<R>,
+    pub annals: R::Annals,
+    /// In the order of their events.
+    pub runs: Vec<Run>,
+    pub calendar: Calendar,
     /// Each logged block, with its event.
     blocks: Vec<(u64, Block, Utc)>,
     pub sentences: BTreeMap<u64, String>,
@@ -39,14 +38,13 @@ pub struct Fold {
 pub struct Miner {
     pub hotkey: Hotkey,
     pub steps: Vec<Step>,
-    /// Indexes into the annals.
+    /// Indexes into the runs.
     pub runs: Vec<usize>,
 }
 
-impl Index {
+impl<R: Shown> Index<R> {
     pub fn of(history: History) -> Result<Self> {
-        require_gas(&history)?;
-        let mut fold = None::<Fold>;
+        let mut fold = None::<Fold<R>>;
         let frontier = read(history.source(), Frontier::default(), None, |index, bytes| {
             let event = decode(index, bytes)?;
             match &mut fold {
@@ -76,7 +74,7 @@ impl Index {
         Ok(())
     }
 
-    pub fn events(&self, from: u64, count: usize) -> Result<Vec<(u64, Event<Gas>)>> {
+    pub fn events(&self, from: u64, count: usize) -> Result<Vec<(u64, Event<R>)>> {
         let mut events = Vec::new();
         self.history.export.scan(from.min(self.size()), &mut |first, batch| {
             let wanted = (first..).zip(batch.iter()).filter(|(index, _)| *index >= from).take(count - events.len());
@@ -87,10 +85,10 @@ impl Index {
     }
 }
 
-impl Fold {
-    fn new(state: State<Gas>) -> Self {
-        let (annals, blocks, sentences, miners, waits) = Default::default();
-        Self { state, annals, blocks, sentences, miners, waits }
+impl<R: Shown> Fold<R> {
+    fn new(state: State<R>) -> Self {
+        let (annals, runs, calendar, blocks, sentences, miners, waits) = Default::default();
+        Self { state, annals, runs, calendar, blocks, sentences, miners, waits }
     }
 
     /// `None` before the first block.
@@ -99,19 +97,20 @@ impl Fold {
         Some((*block, *utc))
     }
 
-    fn take(&mut self, index: u64, event: &Event<Gas>) {
+    fn take(&mut self, index: u64, event: &Event<R>) {
         let (state, mut concerned) = (&self.state, explain::named(&self.state, event));
-        let runs = self.annals.runs.len();
-        self.annals.see(index, state, event);
-        match (event, event.fact()) {
-            (Event::Observed(Observation::Block { header: header @ Header { number, .. }, changes }), _) => {
+        self.calendar.see(state, event);
+        let runs = R::see(&mut self.annals, index, state, event);
+        let heir = |run: &Run| state.chain().heir(run.hotkey, run.submitted);
+        concerned.extend(runs.iter().map(heir).chain(event.fact().and_then(|fact| R::concerned(state, fact))));
+        match event {
+            Event::Observed(Observation::Block { header: header @ Header { number, .. }, changes }) => {
                 self.blocks.push((index, *number, Utc::of(header)));
                 concerned.extend(changes.iter().filter_map(|change| change.hotkey()));
             }
-            (_, Some(Fact::Ran { run, .. })) => _ = concerned.insert(run.submission.heir(state.chain())),
-            (Event::Decided(Decision::Ruled(verdict)), _) => {
-                if let Some((stage, submission)) = stage_of(verdict).zip(verdict.submission()) {
-                    self.waits.entry(stage).or_default().push(state.chain().block().since(submission.block).0);
+            Event::Decided(Decision::Ruled(verdict)) => {
+                if let Some((stage, submitted)) = R::stage(verdict) {
+                    self.waits.entry(stage).or_default().push(state.chain().block().since(submitted).0);
                 }
             }
             _ => {}
@@ -121,18 +120,11 @@ impl Fold {
             let miner =
                 self.miners.entry(hotkey.to_string()).or_insert(Miner { hotkey, steps: Vec::new(), runs: Vec::new() });
             miner.steps.extend(explain::steps(index, state, event, hotkey));
-            miner.runs.extend(runs..self.annals.runs.len());
+            miner
+                .runs
+                .extend((self.runs.len()..).zip(&runs).filter(|(_, run)| heir(run) == hotkey).map(|(place, _)| place));
         }
+        self.runs.extend(runs);
         self.state.apply(event);
-    }
-}
-
-fn stage_of(verdict: &Verdict) -> Option<&'static str> {
-    match verdict {
-        Verdict::Admitted(_) => Some("admission"),
-        Verdict::Confirmed { .. } | Verdict::ExamFailed { .. } => Some("exam"),
-        Verdict::Scored { .. } => Some("score"),
-        Verdict::Crowned { .. } | Verdict::FellShort { .. } => Some("verdict"),
-        _ => None,
     }
 }

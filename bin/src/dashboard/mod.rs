@@ -4,6 +4,7 @@
 mod api;
 mod index;
 mod server;
+mod shown;
 
 use std::{
     io,
@@ -16,11 +17,15 @@ use std::{
 };
 
 use anyhow::Result;
-use regnal_storage::{DataDir, History};
+use regnal_events::{Rulebook, gas::Gas, reax::Reax};
+use regnal_storage::{DataDir, History, replay::rulebook_of};
 use tokio::sync::watch;
 
-use self::index::Index;
-use crate::output::{Output, Verdict};
+use self::{index::Index, shown::Shown};
+use crate::{
+    output::{Output, Verdict},
+    research::chronicle::require_gas,
+};
 
 pub const USUAL_ADDRESS: &str = "127.0.0.1:9635";
 const LOOK_AT_DISK: Duration = Duration::from_millis(250);
@@ -74,7 +79,16 @@ impl Serve {
             }
         }
         let cache = if log.exists() { PathBuf::new() } else { crate::places::cache()? };
-        let index = Arc::new(RwLock::new(Index::of(History::open(&log, &cache)?)?));
+        let history = History::open(&log, &cache)?;
+        if rulebook_of(history.source())? == Reax::NAME {
+            return self.serve::<Reax>(history, log, cache, output);
+        }
+        require_gas(&history)?;
+        self.serve::<Gas>(history, log, cache, output)
+    }
+
+    fn serve<R: Shown>(self, history: History, log: PathBuf, cache: PathBuf, output: Output) -> Result<Verdict> {
+        let index = Arc::new(RwLock::new(Index::<R>::of(history)?));
         let (grown, growth) = watch::channel(());
         let followed = index.clone();
         thread::spawn(move || follow(&log, &cache, &followed, &grown));
@@ -82,7 +96,7 @@ impl Serve {
     }
 }
 
-fn follow(log: &Path, cache: &Path, index: &RwLock<Index>, grown: &watch::Sender<()>) {
+fn follow<R: Shown>(log: &Path, cache: &Path, index: &RwLock<Index<R>>, grown: &watch::Sender<()>) {
     loop {
         thread::sleep(if log.exists() { LOOK_AT_DISK } else { LOOK_AT_URL });
         let history = History::open(log, cache);

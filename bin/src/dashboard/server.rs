@@ -25,6 +25,7 @@ use tokio::{net::TcpListener, sync::watch};
 use super::{
     api::{self, Query},
     index::Index,
+    shown::Shown,
 };
 use crate::output::Output;
 
@@ -53,18 +54,18 @@ fn reply(status: StatusCode, kind: &'static str, body: impl IntoResponse) -> imp
 }
 
 /// Until Ctrl-C.
-pub fn serve(
+pub fn serve<R: Shown>(
     address: SocketAddr,
-    index: Arc<RwLock<Index>>,
+    index: Arc<RwLock<Index<R>>>,
     growth: watch::Receiver<()>,
     output: Output,
 ) -> Result<()> {
     let mut routes = Router::new()
-        .route("/api/openapi.json", get(async || reply(StatusCode::OK, JSON, api::description().to_string())));
+        .route("/api/openapi.json", get(async || reply(StatusCode::OK, JSON, api::description::<R>().to_string())));
     for (path, kind, text) in FILES {
         routes = routes.route(path, get(async move || reply(StatusCode::OK, kind, text)));
     }
-    for api::Route { path, answer, .. } in api::ROUTES {
+    for api::Route { path, answer, .. } in api::routes::<R>() {
         let index = index.clone();
         let handle = async move |uri: Uri| {
             let fields = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();

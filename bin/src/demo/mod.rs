@@ -1,4 +1,4 @@
-//! A whole competition, offline: generated media, small trained models, and the real node.
+//! A whole competition, offline: generated samples, small trained models, and the real node.
 
 mod media;
 
@@ -9,9 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use regnal_config::Preset;
 use regnal_engine::DeviceChoice;
+use regnal_events::{Rulebook, gas::Gas, reax::Reax};
 use regnal_storage::{DataDir, Store};
 
 pub use self::media::Media;
@@ -19,8 +20,13 @@ use crate::{
     auditing::audit_once,
     dashboard::{Serve, USUAL_ADDRESS},
     output::{Output, Verdict},
+    reax::generate,
     running::simulate::Simulate,
 };
+
+/// The models were trained on items of another seed.
+const ITEMS_SEED: u64 = 2;
+const ITEMS_OF_A_TYPE: u32 = 600;
 
 macro_rules! embed {
     ($($path:expr),+) => { [$(($path, include_bytes!(concat!("../../demo/", $path)).as_slice())),+] };
@@ -40,7 +46,7 @@ macro_rules! embed_models {
 #[derive(clap::Args)]
 #[command(after_help = "Example: regnal demo --data demo-data")]
 pub struct Demo {
-    /// The preset of rules
+    /// gas or reax
     #[arg(long, default_value = "gas")]
     rules: Preset,
     /// Keep the node's data here, for `history`, `export` and `audit` [default: a temporary folder]
@@ -59,11 +65,14 @@ pub struct Demo {
 
 impl Demo {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        anyhow::ensure!(
-            self.rules.rulebook == "gas",
-            "the rules {:?} are no competition of their own; try --rules gas",
-            self.rules.name
-        );
+        let set_stage = match self.rules.rulebook {
+            Gas::NAME => stage_gas,
+            Reax::NAME => stage_reax,
+            _ => bail!(
+                "the rules {:?} are no competition of their own; try --rules gas or --rules reax",
+                self.rules.name
+            ),
+        };
         let temporary = tempfile::tempdir()?;
         let data = DataDir::new(self.data.as_deref().unwrap_or(temporary.path()));
         let stage = data.simulation().join("demo");
@@ -83,7 +92,7 @@ impl Demo {
                 dir.display(),
                 scenario.display()
             ))?,
-            None => output.say("To keep the log, the models and the media, run this again with --data DIR.")?,
+            None => output.say("To keep the log, the models and the samples, run this again with --data DIR.")?,
         }
         if !self.no_serve && io::stdout().is_terminal() {
             Serve::of(data.root(), self.listen).run(output)?;
@@ -92,14 +101,38 @@ impl Demo {
     }
 }
 
-fn set_stage(dir: &Path) -> Result<()> {
-    let models = embed_models!("hasty-vit", "convnext-a", "convnext-b", "resnet");
-    for (path, bytes) in
-        embed!("gas.toml", "week-1.yaml", "week-2.yaml").into_iter().chain(models.into_iter().flatten())
-    {
+fn unpack<'a>(dir: &Path, files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Result<()> {
+    for (path, bytes) in files {
         let path = dir.join(path);
         fs::create_dir_all(path.with_file_name(""))?;
         fs::write(path, bytes)?;
     }
+    Ok(())
+}
+
+fn stage_gas(dir: &Path) -> Result<()> {
+    let models = embed_models!("hasty-vit", "convnext-a", "convnext-b", "resnet");
+    unpack(dir, embed!("gas.toml", "week-1.yaml", "week-2.yaml").into_iter().chain(models.into_iter().flatten()))?;
     Media::for_demo(dir.join("media")).run().map(drop)
+}
+
+fn stage_reax(dir: &Path) -> Result<()> {
+    unpack(dir, embed!("reax.toml", "pool.toml"))?;
+    let common = embed!("language/config.json", "language/tokenizer.json")
+        .map(|(path, bytes)| (path.trim_start_matches("language/"), bytes));
+    let licence = ("LICENSE", include_bytes!("../../../LICENSE").as_slice());
+    for (path, weights) in embed!(
+        "language/base.safetensors",
+        "language/glance.safetensors",
+        "language/nudge.safetensors",
+        "language/steady.safetensors",
+        "language/north.safetensors",
+        "language/south.safetensors"
+    ) {
+        unpack(
+            &dir.join(path).with_extension(""),
+            common.into_iter().chain([licence, ("model.safetensors", weights)]),
+        )?;
+    }
+    generate::write(&dir.join("items.jsonl"), ITEMS_OF_A_TYPE, ITEMS_SEED)
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     output::{Output, Verdict},
+    reax::scoring::{self, ItemArgs},
     report::Report,
     rulebooks::RuleArgs,
 };
@@ -15,9 +16,9 @@ const FORMAT: &str =
 
 /// Score outputs that were made elsewhere
 #[derive(clap::Args)]
-#[command(after_help = format!("In a file, {FORMAT}\n\nExample: regnal score outputs.jsonl"))]
+#[command(after_help = format!("In a file, {FORMAT}\n\nExamples:\n  regnal score outputs.jsonl\n  regnal score --rules reax --items dev.jsonl responses.jsonl"))]
 pub struct Score {
-    /// One file of outputs for each model
+    /// One file of outputs, or of responses, for each model
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// image, video or audio
@@ -25,6 +26,11 @@ pub struct Score {
     lane: Lane,
     #[command(flatten)]
     rules: RuleArgs,
+    /// The seed of the `eval` that wrote the responses
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    items: ItemArgs,
 }
 
 /// One sample's output. Other fields are ignored.
@@ -63,6 +69,12 @@ type Tallies = BTreeMap<(bool, String, Group, usize), Tally>;
 
 impl Score {
     pub fn run(self, output: Output) -> Result<Verdict> {
+        if let Some(rules) = self.rules.reax()? {
+            let (items, scale) = self.items.read()?;
+            let (items, models) = scoring::read_answers(items, &self.files, self.seed)?;
+            return scoring::show(&items, models, &rules, &scale, self.seed, output).map(|()| Verdict::Done);
+        }
+        ensure!(self.items.items.is_none(), "--items needs --rules reax");
         let rules = self.rules.gas()?;
         let report = |path: &PathBuf| {
             let tallies = tally(&fs::read_to_string(path)?, &rules.lane(self.lane).classes)?;

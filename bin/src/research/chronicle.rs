@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use regnal_events::{
     Block, Decision, Event, Hotkey, Profile, Rulebook, State, codec,
     evidence::{Inventory, Sealed},
@@ -10,6 +10,7 @@ use regnal_events::{
         Fact, Fetched, Gas, Inspection, Lane, Measurement, MediaType, Outcome, Output, Outputs, Row, RunId, RunKind,
         Submission, Verdict, Window, metrics::widen,
     },
+    reax::Reax,
 };
 use regnal_storage::{History, replay::rulebook_of};
 
@@ -102,11 +103,13 @@ impl Run {
 }
 
 pub fn require_gas(history: &History) -> Result<()> {
-    ensure!(
-        rulebook_of(history.source())? == Gas::NAME,
-        "this log's validator runs no models; ask the one that it follows"
-    );
-    Ok(())
+    match rulebook_of(history.source())?.as_str() {
+        Gas::NAME => Ok(()),
+        Reax::NAME => bail!(
+            "this command reads a log of GAS; for one of REAX, see `regnal reax feedback` and `regnal reax slots`"
+        ),
+        _ => bail!("this log's validator runs no models; ask the one that it follows"),
+    }
 }
 
 impl Annals {

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
-use regnal_events::{Block, Hotkey, Reign, Rulebook, gas::Lane, with_rulebook};
+use anyhow::{Result, ensure};
+use regnal_events::{Block, Hotkey, Reign, Rulebook, with_rulebook};
 use regnal_storage::replay::rulebook_of;
 use serde::Serialize;
 
@@ -18,7 +18,7 @@ pub struct History {
     at: AtArg,
     /// Only this lane's, such as image
     #[arg(long)]
-    lane: Option<Lane>,
+    lane: Option<String>,
     /// Only this hotkey's
     #[arg(long, value_name = "SS58")]
     hotkey: Option<Hotkey>,
@@ -46,10 +46,12 @@ impl History {
     pub fn run(self, output: Output) -> Result<Verdict> {
         let (history, mut calendar) = (crate::places::open_log(&self.log)?, Calendar::default());
         let mut reigns = with_rulebook!(rulebook_of(history.source())?.as_str(), R => {
+            let is_known = |lane: &String| R::LANES.iter().any(|known| known.eq_ignore_ascii_case(lane));
+            ensure!(self.lane.as_ref().is_none_or(is_known), "this log's lanes are: {}", R::LANES.join(", "));
             Rulebook::reigns(self.at.walk::<R>(history.source(), |_, state, event| calendar.see(state, event))?.rulebook())
         });
         reigns.retain(|reign| {
-            self.lane.is_none_or(|lane| lane.to_string() == reign.lane)
+            self.lane.as_ref().is_none_or(|lane| lane.eq_ignore_ascii_case(&reign.lane))
                 && self.hotkey.is_none_or(|hotkey| hotkey == reign.hotkey)
         });
         show(&reigns, &calendar, output).map(|()| Verdict::Done)

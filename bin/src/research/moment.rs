@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use anyhow::Result;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
-use regnal_events::{Block, Decision, Event, Observation, Rulebook, State, chain::Header};
+use regnal_events::{Block, Decision, Event, Observation, Rulebook, State, Time, chain::Header};
 use regnal_storage::{Source, replay::Replayed};
 
 /// Where to stop reading a log.
@@ -46,6 +46,15 @@ impl FromStr for Moment {
             .or_else(time)
             .ok_or("write a block's number, or a date such as 2027-01-31")
     }
+}
+
+/// A time of day on a date, in UTC unless it gives an offset.
+pub fn parse_time(text: &str) -> Result<Time, &'static str> {
+    let seconds = match text.parse() {
+        Ok(Moment::Time(time)) if text.trim().contains(['T', 't', ' ']) => time.as_second().try_into().ok(),
+        _ => None,
+    };
+    seconds.map(Time).ok_or("write a date and a time, such as 2027-01-31T14:30, which is in UTC")
 }
 
 impl AtArg {

@@ -16,36 +16,38 @@ use super::{EngineArgs, progress::Bar, reject};
 use crate::{
     output::{Output, Verdict},
     reading::score::{Label, Line},
+    reax::{eval::Evaluation, scoring::ItemArgs},
     report::Report,
     rulebooks::RuleArgs,
 };
 
 const LANE: Lane = Lane::Image;
 
-/// Give models a full run on a suite, as a validator would
+/// Give models a full run on a suite or a file of items, as a validator would
 #[derive(clap::Args)]
-#[command(after_help = "Example: regnal eval --suite suite.yaml --model king --model challenger.zip")]
+#[command(after_help = "Examples:\n  regnal eval --suite suite.yaml --model king --model challenger.zip\n  \
+    regnal eval --rules reax --items dev.jsonl --model base --model mine")]
 pub struct Eval {
     /// The datasets, in gasbench's format
-    #[arg(long, value_name = "FILE")]
-    suite: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "items", conflicts_with = "items")]
+    suite: Option<PathBuf>,
     /// A package, as a folder or a zip. Several share the decoding
     #[arg(long = "model", value_name = "PKG", required_unless_present = "kings", num_args = 1..)]
     models: Vec<PathBuf>,
     /// Also run every past king of this log, so that their scores can be compared
-    #[arg(long, value_name = "LOG")]
+    #[arg(long, value_name = "LOG", conflicts_with = "items")]
     kings: Option<PathBuf>,
     /// Where that log's packages with a plain key are, if you may read it
     #[arg(long, requires = "kings")]
     store: Option<regnal_config::Store>,
     /// Take the entrance exam instead. Failing it gives exit status 1
-    #[arg(long)]
+    #[arg(long, conflicts_with = "items")]
     exam: bool,
-    /// Chooses the samples where a dataset has more than are taken
+    /// Chooses the samples where a dataset has more than are taken, or the options where a question has
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// Write each model's logits to DIR/MODEL.jsonl, in the format that `score` reads
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", conflicts_with = "items")]
     outputs: Option<PathBuf>,
     /// Compute every output again, and keep none
     #[arg(long)]
@@ -54,6 +56,11 @@ pub struct Eval {
     engine: EngineArgs,
     #[command(flatten)]
     rules: RuleArgs,
+    #[command(flatten)]
+    items: ItemArgs,
+    /// Write the responses to this file or, for several models, to OUT/MODEL.jsonl
+    #[arg(long, value_name = "OUT", requires = "items", help_heading = "With --rules reax")]
+    responses: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -70,6 +77,19 @@ type Opened = Result<(Package, Option<Digest>), Fault>;
 
 impl Eval {
     pub fn run(mut self, output: Output) -> Result<Verdict> {
+        if let Some(rules) = self.rules.reax()? {
+            let (engine, responses) = (self.engine.open_for_text()?, self.responses.as_deref());
+            let evaluation = Evaluation {
+                models: &self.models,
+                items: &self.items,
+                responses,
+                seed: self.seed,
+                is_cached: !self.no_cache,
+                rules,
+                engine,
+            };
+            return evaluation.run(output);
+        }
         let kings = self.kings.as_deref().map(|log| crate::auditing::fetch::kings(log, self.store.clone()));
         for king in kings.transpose()?.unwrap_or_default() {
             match king {
@@ -82,14 +102,14 @@ impl Eval {
     }
 
     fn evaluate(self, output: Output) -> Result<Verdict> {
-        let rules = self.rules.gas()?;
+        let (rules, suite) = (self.rules.gas()?, self.suite.as_deref().context("--items needs --rules reax")?);
         let kind = if self.exam { RunKind::Exam } else { RunKind::Full };
         // Waking a GPU, hashing the samples and hashing the packages each take a while.
         let (manifest, engine, opened) = thread::scope(|scope| {
             let engine = scope.spawn(|| self.engine.open());
             let opened: Vec<_> =
                 self.models.iter().map(|path| scope.spawn(|| self.open(path, &rules.limits))).collect();
-            let manifest = Suite::read(&self.suite)
+            let manifest = Suite::read(suite)
                 .and_then(|suite| suite.freeze(&rules.draw(LANE), Digest::of(self.seed.to_le_bytes())));
             let opened: Vec<Opened> =
                 opened.into_iter().map(|opened| opened.join().expect("opening does not panic")).collect();

@@ -1,6 +1,7 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use regnal_faults::{Totals, play, play_all};
+use regnal_config::Preset;
+use regnal_faults::{Totals, play_all, player};
 use serde_json::json;
 
 use crate::output::{Output, Verdict};
@@ -9,6 +10,9 @@ use crate::output::{Output, Verdict};
 #[derive(clap::Args)]
 #[command(after_help = "Example: regnal simulate-faults --seeds 100000")]
 pub struct Faults {
+    /// gas or reax
+    #[arg(long, default_value = "gas")]
+    rules: Preset,
     /// How many histories
     #[arg(long, default_value_t = 1000)]
     seeds: u64,
@@ -22,6 +26,8 @@ pub struct Faults {
 
 impl Faults {
     pub fn run(self, output: Output) -> Result<Verdict> {
+        let play =
+            player(self.rules.rulebook).context("those rules are no competition of their own; try gas or reax")?;
         let (totals, failure) = match self.seed {
             Some(seed) => {
                 let outcome = play(seed, None, true);
@@ -33,7 +39,7 @@ impl Faults {
             }
             None => {
                 let bar = ProgressBar::new(self.seeds);
-                let played = play_all(self.first, self.seeds, || bar.inc(1));
+                let played = play_all(play, self.first, self.seeds, || bar.inc(1));
                 bar.finish_and_clear();
                 played
             }
@@ -48,7 +54,10 @@ impl Faults {
         violations.iter().try_for_each(|violation| {
             output.say(format_args!("{:?} FAILS: {}", violation.checker, violation.detail))
         })?;
-        output.say(format_args!("See it again with `regnal simulate-faults --seed {seed}`"))?;
+        output.say(format_args!(
+            "See it again with `regnal simulate-faults --rules {} --seed {seed}`",
+            self.rules.name
+        ))?;
         Ok(Verdict::Negative)
     }
 }

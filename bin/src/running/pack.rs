@@ -16,6 +16,8 @@ use crate::{
 };
 
 /// Check a package as a validator would, zip it reproducibly, and print its hash
+///
+/// With --rules reax, it checks a model's folder, and makes no zip.
 #[derive(clap::Args)]
 #[command(after_help = "Example: regnal pack my-detector --hotkey 5Grw... --key models/my-detector.zip")]
 pub struct Pack {
@@ -27,8 +29,8 @@ pub struct Pack {
     /// Also print the commitment that this hotkey must write on chain
     #[arg(long, value_name = "SS58")]
     hotkey: Option<Hotkey>,
-    /// The package's key in the validators' store [default: the zip's name]
-    #[arg(long, requires = "hotkey")]
+    /// The package's key in the validators' store [default: the zip's name]. Under REAX, OWNER/NAME@COMMIT
+    #[arg(long)]
     key: Option<String>,
     #[command(flatten)]
     rules: RuleArgs,
@@ -36,6 +38,11 @@ pub struct Pack {
 
 impl Pack {
     pub fn run(self, output: Output) -> Result<Verdict> {
+        if let Some(rules) = self.rules.reax()? {
+            ensure!(self.out.is_none(), "under REAX the folder itself is uploaded, so there is no --out");
+            return crate::reax::pack::run(&self.package, self.hotkey, self.key.as_deref(), &rules, output);
+        }
+        ensure!(self.key.is_none() || self.hotkey.is_some(), "--key needs --hotkey");
         let label = package::label(&self.package);
         let rules = self.rules.gas()?;
         let inspected = Package::inspect(&self.package, &label, &rules.limits);

@@ -37,7 +37,7 @@ pub struct Init {
     network: NetworkArgs,
     #[command(flatten)]
     wallet: WalletArgs,
-    /// The suite of the first benchmark version
+    /// The suite of the first benchmark version or, under REAX, the first pool
     #[arg(long, value_name = "FILE", requires = "netuid")]
     suite: Option<PathBuf>,
     /// Where miners' packages are: a folder, https://HOST/PATH or s3://BUCKET/PREFIX

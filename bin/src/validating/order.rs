@@ -6,12 +6,15 @@ use regnal_actors::{
     validator::control::{self, Consequences},
 };
 use regnal_config::NodeConfig;
-use regnal_events::{self as events, Block, Hotkey, Quarantine, with_rulebook};
+use regnal_events::{self as events, Block, Hotkey, Quarantine, Seconds, Start, Time, reax::Revision, with_rulebook};
 use regnal_storage::DataDir;
 use serde_json::json;
 
 use super::ConfigArg;
-use crate::output::{Output, Verdict, percent};
+use crate::{
+    output::{Output, Verdict, percent},
+    research::moment::parse_time,
+};
 
 /// Give a running validator an order. It goes into the public log, with its reason
 #[derive(clap::Args)]
@@ -33,11 +36,11 @@ pub struct Order {
 enum Action {
     /// Record the rules that the configuration's [set] now gives
     Rules {
-        /// The block from which they apply, which must not have passed
-        #[arg(long, value_name = "BLOCK")]
-        from: u64,
+        /// The block from which they apply, or a time such as 2027-01-31T14:30. It must not have passed
+        #[arg(long, value_name = "BLOCK|TIME", value_parser = start)]
+        from: Start,
     },
-    /// Open a benchmark version. The king must then defend its title
+    /// Open a benchmark version, on which the king must defend its title. Under REAX, install a pool
     Open {
         suite: PathBuf,
         /// Open nothing: only tell the node that a suite that it has used is now here
@@ -64,6 +67,37 @@ enum Action {
         /// Its name in the suite file
         holdout: String,
     },
+    /// Under REAX: replace the owner's approvals with those in this file
+    Approvals { file: PathBuf },
+    /// Under REAX: end the review of a hotkey's entry
+    #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    Review {
+        hotkey: Hotkey,
+        /// Let it go on
+        #[arg(long, group = "outcome")]
+        release: bool,
+        /// Close it, and take any place that it holds
+        #[arg(long, group = "outcome")]
+        reject: bool,
+    },
+    /// Under REAX: add a slot
+    Slot {
+        /// Such as 2027-01-31T16:30, in UTC
+        #[arg(value_parser = parse_time)]
+        at: Time,
+        /// Let entries that make its cutoff be confirmed this soon after their first draw
+        #[arg(long, value_name = "MINUTES")]
+        confirm_after: Option<u32>,
+    },
+    /// Under REAX: give the title to entries that won it elsewhere. Earlier titles move down a place
+    Seat {
+        /// Several are co-champions
+        #[arg(required = true, value_name = "SS58=OWNER/NAME@COMMIT", value_parser = member)]
+        members: Vec<(Hotkey, Revision)>,
+        /// When it ends, wherever it then stands
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        until: Option<Time>,
+    },
     /// Try every failing job again now
     Retry,
     /// Burn all emission, whoever has earned it
@@ -79,6 +113,15 @@ enum Action {
         #[arg(long)]
         hotkey: Option<Hotkey>,
     },
+}
+
+fn start(text: &str) -> Result<Start, &'static str> {
+    text.parse().map(|block| Start::Block(Block(block))).or_else(|_| parse_time(text).map(Start::Time))
+}
+
+fn member(text: &str) -> Result<(Hotkey, Revision), &'static str> {
+    let (hotkey, model) = text.split_once('=').ok_or("write SS58=OWNER/NAME@COMMIT")?;
+    Ok((hotkey.trim().parse()?, model.trim().parse()?))
 }
 
 impl Order {
@@ -118,7 +161,7 @@ impl Order {
         let give = |order: events::Order<R>| control::order(&data, &order, &reason, self.dry_run);
         let directive = match self.action {
             Action::Rules { from } => {
-                return give(events::Order::ChangeRules { from: Block(from), rules: rules.into() });
+                return give(events::Order::ChangeRules { from, rules: rules.into() });
             }
             Action::Pause => return give(events::Order::Pause),
             Action::Resume => return give(events::Order::Resume),
@@ -130,6 +173,14 @@ impl Order {
             Action::Retire { holdout } => Directive::Retire { holdout },
             Action::Open { suite, .. } => Directive::Open { suite },
             Action::Withdraw { lane } => Directive::Withdraw { lane },
+            Action::Approvals { file } => {
+                Directive::Approvals(std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?)
+            }
+            Action::Review { hotkey, release, .. } => Directive::Review { hotkey, is_released: release },
+            Action::Slot { at, confirm_after } => {
+                Directive::Slot { at, confirm_after: confirm_after.map(|minutes| Seconds(60 * u64::from(minutes))) }
+            }
+            Action::Seat { members, until } => Directive::Seat { members, until },
             Action::Block { hotkey } => Directive::Block(hotkey),
             Action::Unblock { hotkey } => Directive::Unblock(hotkey),
             Action::Void { hotkey } => Directive::Void(hotkey),

@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use regnal_actors::{Competition, packages::Hosts, validator::subtensor};
+use regnal_actors::{packages::Hosts, validator::subtensor};
+use regnal_chain::wallet::Keyfile;
 use regnal_config::Wallet;
-use regnal_engine::{Package, package};
-use regnal_events::{Block, Blocks, gas::Gas};
+use regnal_engine::{Package, language::hashes, package};
+use regnal_events::{Block, Blocks, Digest, Hotkey, gas::Commitment};
 use serde_json::json;
 
 use super::{
@@ -14,6 +15,7 @@ use super::{
 };
 use crate::{
     output::{Output, Verdict},
+    reax,
     rulebooks::RuleArgs,
     running::reject,
 };
@@ -24,9 +26,9 @@ use crate::{
     after_help = "Example: regnal submit my-detector.zip --key models/my-detector.zip --netuid 34 --wallet miner"
 )]
 pub struct Submit {
-    /// The very zip that you uploaded, as `regnal pack` made it
+    /// The very zip that you uploaded, as `regnal pack` made it. Under REAX, the folder
     package: PathBuf,
-    /// Where validators find it: a key in their store, https://…, or hf:OWNER/REPO@COMMIT/FILE
+    /// Where validators find it: a key in their store, https://…, or hf:OWNER/REPO@COMMIT/FILE. Under REAX, OWNER/NAME@COMMIT
     #[arg(long)]
     key: String,
     /// The subnet
@@ -49,28 +51,62 @@ pub struct Submit {
     rules: RuleArgs,
 }
 
+/// A package that has passed its checks.
+struct Sound {
+    name: String,
+    file_hash: Digest,
+    commitment: String,
+}
+
 impl Submit {
-    pub fn run(self, output: Output) -> Result<Verdict> {
+    /// `None` if it is rejected.
+    fn check(&self, hotkey: Hotkey, output: Output) -> Result<Option<Sound>> {
+        let label = package::label(&self.package);
+        if let Some(rules) = self.rules.reax()? {
+            ensure!(
+                self.reveal_in.is_none(),
+                "REAX reads no timelocked commitment; to keep a model private, gate its repository"
+            );
+            let commitment = reax::pack::commitment(&self.key)?;
+            let Some((_, checkpoint)) = reax::pack::check(&self.package, Some(hotkey), &rules, output)? else {
+                return Ok(None);
+            };
+            return Ok(Some(Sound {
+                name: label,
+                file_hash: hashes::of(&checkpoint.blueprint.shards)?.named,
+                commitment,
+            }));
+        }
         ensure!(
             !self.package.is_dir(),
             "validators fetch a zip; make it with `regnal pack`, upload it, and submit that"
         );
-        let (label, chain) = (package::label(&self.package), self.network.config(self.netuid)?);
         Hosts::check_key(&self.key, false).map_err(|problem| anyhow!(problem))?;
         let name = match Package::inspect(&self.package, &label, &self.rules.gas()?.limits) {
             Ok(package) => package.name,
-            Err(fault) => return reject(&label, fault, output),
+            Err(fault) => return reject(&label, fault, output).map(|_| None),
         };
-        let keyfile = wallet::unlock(&Wallet { hotkey: self.wallet.path()?, password_file: self.password_file })?;
-        let signer =
-            keyfile.signer.context("the hotkey's file has no secret, so it cannot sign; give the full file")?;
-        let (hotkey, file_hash) = (keyfile.hotkey, package::file_hash(&self.package)?);
-        let text = Gas::commitment(self.key, &file_hash, &hotkey);
+        let file_hash = package::file_hash(&self.package)?;
+        Ok(Some(Sound {
+            name,
+            file_hash,
+            commitment: Commitment::new(self.key.clone(), &file_hash, &hotkey).to_string(),
+        }))
+    }
+
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        let chain = self.network.config(self.netuid)?;
+        let Keyfile { hotkey, signer } =
+            wallet::unlock(&Wallet { hotkey: self.wallet.path()?, password_file: self.password_file.clone() })?;
+        let signer = signer.context("the hotkey's file has no secret, so it cannot sign; give the full file")?;
+        let Some(Sound { name, file_hash, commitment }) = self.check(hotkey, output)? else {
+            return Ok(Verdict::Negative);
+        };
 
         let block = block_on(async {
             let chain = subtensor(&chain, None, hotkey);
             let before = chain.finalized(Block(0)).await?;
-            let transaction = chain.sign_commitment(&signer, &text, self.reveal_in.map(Blocks)).await?;
+            let transaction = chain.sign_commitment(&signer, commitment.as_bytes(), self.reveal_in.map(Blocks)).await?;
             if self.dry_run {
                 return Ok(None);
             }
@@ -82,7 +118,6 @@ impl Submit {
             chain.await_inclusion(&transaction, before).await.map(Some)
         })?;
 
-        let commitment = String::from_utf8_lossy(&text);
         output.record(
             &json!({"model": name, "hotkey": hotkey, "file_hash": file_hash, "commitment": commitment, "block": block}),
         )?;
@@ -94,7 +129,12 @@ impl Submit {
             output
                 .say(format_args!("It is sealed, and the chain opens it at about block {}", block + Blocks(blocks)))?;
         }
-        output.say("A hotkey has one submission that passes the exam. For a validator's verdicts, run `regnal receipt URL HOTKEY`")?;
+        let rule = if self.rules.reax()?.is_some() {
+            "This replaces all that the hotkey had committed"
+        } else {
+            "A hotkey has one submission that passes the exam"
+        };
+        output.say(format_args!("{rule}. For a validator's verdicts, run `regnal receipt URL HOTKEY`"))?;
         Ok(Verdict::Done)
     }
 }

@@ -92,8 +92,9 @@ fn false_decisions_are_pinpointed() {
     jumped.is_caught("", jumped.events.len() - 1, &["Crowned", "nothing was due"]);
 
     let Event::Genesis { rules, .. } = honest.events[0].clone() else { panic!() };
-    let backdated =
-        honest.clone().then(Observation::ordered(Order::ChangeRules { from: Block(5), rules }, "it was always so"));
+    let backdated = honest
+        .clone()
+        .then(Observation::ordered(Order::ChangeRules { from: Block(5).into(), rules }, "it was always so"));
     backdated.is_caught("", honest.events.len(), &["rules cannot change from block 5"]);
 
     let (mut chosen, at) = (

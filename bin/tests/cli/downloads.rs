@@ -43,7 +43,7 @@ fn keep(shelf: &Shelf, models: &Models, key: &str, needs: &dyn Fn(&Digest) -> Ne
         is_expected: &|hash| *hash == Digest::of(content(0)),
         is_owed: &|| true,
     };
-    Ok(shelf.download(&Hosts::new(models)?, &wanted, needs)?.map(|download| {
+    Ok(shelf.download(&Hosts::new(models)?, &wanted, needs)?.map_err(|refused| refused.reason).map(|download| {
         let file_hash = download.file_hash;
         download.keep().unwrap();
         file_hash

@@ -49,8 +49,8 @@ fn two_workers_racing_the_chain_and_a_new_version_reach_the_right_king() {
         for (index, model) in ["resnet", "hasty-vit", "convnext-a", "convnext-b"].into_iter().enumerate() {
             let (hotkey, key) = (dev_hotkey(model), format!("{model}.zip"));
             let file_hash = pack(&desk.path("models").join(model), File::create(desk.path(&key)).unwrap()).unwrap();
-            chain.register(hotkey);
-            chain.commit(hotkey, Gas::commitment(key, &file_hash, &hotkey));
+            chain.register(hotkey, hotkey);
+            chain.commit(hotkey, regnal_events::gas::Commitment::new(key, &file_hash, &hotkey).to_string().into());
             chain.seal();
             node.catch_up().await.unwrap();
             if index % 3 == 0 {

@@ -1,5 +1,7 @@
 //! Self-attention, one head and one block of queries at a time, so that the scores stay in cache.
 
+use std::ops::Range;
+
 use pulp::{Arch, Simd};
 
 use crate::{
@@ -28,7 +30,9 @@ pub fn attention(arch: Arch, qkv: &View, heads: usize, queries: usize) -> Map {
                 for (starts, out) in query_starts.chunks(QUERY_BLOCK).zip(out.chunks_mut(QUERY_BLOCK * width)) {
                     let scores = &mut scores[..starts.len() * score_stride];
                     multiply(Rows::whole(&qkv[head..], starts), &keys, Epilogue::NONE, refill(scores), score_stride);
-                    dispatch!(arch, |simd| softmax(simd, scores, score_stride, tokens));
+                    dispatch!(arch, |simd| for row in scores.chunks_exact_mut(score_stride) {
+                        softmax(simd, row, 0..tokens);
+                    });
                     multiply(
                         Rows::whole(scores, &score_starts[..starts.len()]),
                         &values,
@@ -44,24 +48,26 @@ pub fn attention(arch: Arch, qkv: &View, heads: usize, queries: usize) -> Map {
     unsafe { produce([samples, 1, queries, width], fill) }
 }
 
-/// Over the first `len` values of each row. Rows are whole vectors long.
+/// Over the scores that are seen, and zero elsewhere. The row is whole vectors long.
 #[inline(always)]
-fn softmax<S: Simd>(simd: S, scores: &mut [f32], stride: usize, len: usize) {
-    for row in scores.chunks_exact_mut(stride) {
-        row[len..].fill(f32::MIN);
-        let (row, _) = S::as_mut_simd_f32s(row);
-        let mut largest = simd.splat_f32s(f32::MIN);
-        for scores in &*row {
-            largest = simd.max_f32s(largest, *scores);
-        }
-        let (largest, mut sum) = (simd.splat_f32s(simd.reduce_max_f32s(largest)), simd.splat_f32s(0.0));
-        for scores in &mut *row {
-            *scores = math::exp(simd, simd.sub_f32s(*scores, largest));
-            sum = simd.add_f32s(sum, *scores);
-        }
-        let scale = simd.splat_f32s(simd.reduce_sum_f32s(sum).recip());
-        for scores in row {
-            *scores = simd.mul_f32s(*scores, scale);
-        }
+pub fn softmax<S: Simd>(simd: S, scores: &mut [f32], seen: Range<usize>) {
+    scores[..seen.start].fill(f32::MIN);
+    scores[seen.end..].fill(f32::MIN);
+    let (row, _) = S::as_mut_simd_f32s(scores);
+    let mut largest = simd.splat_f32s(f32::MIN);
+    for scores in &*row {
+        largest = simd.max_f32s(largest, *scores);
     }
+    let (largest, mut sum) = (simd.splat_f32s(simd.reduce_max_f32s(largest)), simd.splat_f32s(0.0));
+    for scores in &mut *row {
+        *scores = math::exp(simd, simd.sub_f32s(*scores, largest));
+        sum = simd.add_f32s(sum, *scores);
+    }
+    let scale = simd.splat_f32s(simd.reduce_sum_f32s(sum).recip());
+    for scores in row {
+        *scores = simd.mul_f32s(*scores, scale);
+    }
+    // Our exponential never quite reaches zero.
+    scores[..seen.start].fill(0.0);
+    scores[seen.end..].fill(0.0);
 }

@@ -6,9 +6,12 @@ use std::{
 };
 
 use pulp::Arch;
-use regnal_models::{Blueprint, Capacity, Cost, Device, Model, Network, Pixels, Precision, Result};
+use regnal_models::{
+    Blueprint, Capacity, Cost, Device, Model, Network, Pixels, Precision, Result,
+    language::{self, TextDevice, TextModel},
+};
 
-use crate::{Kernels, winograd::Winograd};
+use crate::{Kernels, TextKernels, winograd::Winograd};
 
 /// A batch's largest activation. More rows repay the reading of weights, and fewer stay in cache.
 const BATCH_VALUES: usize = 2 << 20;
@@ -16,6 +19,9 @@ const MAX_BATCH: usize = 32;
 /// Room for the weights of one pass, and for what Winograd's transform adds to them.
 const WEIGHT_BYTES: f64 = (4u64 << 30) as f64;
 const TRANSFORM_BYTES: f64 = (320 << 20) as f64;
+
+/// More tokens share a prefix further, and fewer stay in cache.
+const BATCH_TOKENS: usize = 2048;
 
 pub struct Cpu;
 
@@ -68,6 +74,24 @@ impl Device for Cpu {
             kernels,
             lanes: self.capacity().lanes as u32,
         }))
+    }
+}
+
+impl TextDevice for Cpu {
+    fn lanes(&self) -> usize {
+        self.capacity().lanes
+    }
+
+    fn batch_tokens(&self) -> usize {
+        BATCH_TOKENS
+    }
+
+    fn arithmetic(&self, precision: Precision) -> &'static str {
+        TextKernels::new(Kernels(Arch::new()), precision).arithmetic()
+    }
+
+    fn load(&self, blueprint: &language::Blueprint, precision: Precision) -> Result<Box<dyn TextModel>> {
+        Ok(Box::new(language::Loaded::new(TextKernels::new(Kernels(Arch::new()), precision), blueprint)?))
     }
 }
 

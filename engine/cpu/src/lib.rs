@@ -1,8 +1,8 @@
 //! The operations on burn's `flex` backend, overridden where a profile shows that it matters.
 //!
 //! Every kernel runs on the thread that calls it, and each core gets a batch of its own, so cores
-//! never wait for one another. No sum crosses samples: an output is the same, bit for bit, in any
-//! batch. The instruction set is chosen at run time.
+//! never wait for one another. No sum crosses samples: a detector's output is the same, bit for
+//! bit, in any batch. The instruction set is chosen at run time.
 
 #![allow(
     unsafe_code,
@@ -16,11 +16,14 @@ mod device;
 mod map;
 mod math;
 mod ops;
+mod pairs;
 mod pointwise;
 mod product;
 mod simd;
+mod text;
 mod winograd;
 
 pub use device::Cpu;
 pub use ops::Kernels;
 pub use product::matrix_rate;
+pub use text::TextKernels;

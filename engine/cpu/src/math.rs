@@ -45,6 +45,12 @@ pub fn gelu<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     simd.mul_add_e_f32s(simd.div_f32s(z, power), simd.splat_f32s(-FRAC_1_SQRT_2), relu(simd, x))
 }
 
+#[inline(always)]
+pub fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let one = simd.splat_f32s(1.0);
+    simd.div_f32s(one, simd.add_f32s(one, exp(simd, simd.neg_f32s(x))))
+}
+
 /// `x * sigmoid(linear x + cubic x^3)`.
 #[inline(always)]
 fn gated<S: Simd>(simd: S, x: S::f32s, linear: f32, cubic: f32) -> S::f32s {

@@ -4,13 +4,14 @@
 //! Here the weights are packed once, the other operand is read where it lies, and a tile gets its
 //! bias, residual and activation while it is still in registers.
 
-use std::{hint::black_box, time::Instant};
+use std::{hint::black_box, ops::Range, time::Instant};
 
 use pulp::{Arch, Simd};
 use regnal_models::Activation;
 
 use crate::{
     math,
+    pairs::Pairs,
     simd::{Unfilled, dispatch, load, prefetch, store},
 };
 
@@ -22,6 +23,8 @@ const MAX_DEPTH: usize = 1024;
 const BLOCK_VALUES: usize = 64 << 10;
 const MIN_BLOCK_ROWS: usize = 34 * TILE_ROWS;
 const LINE: usize = 16;
+/// A whole number of panels, with any instruction set.
+pub const PANEL: usize = 64;
 
 #[inline(always)]
 fn panel_width<S: Simd>(_: S) -> (usize, usize) {
@@ -36,12 +39,48 @@ pub struct Packed {
     values: Vec<f32>,
     /// The first value that begins a cache line.
     start: usize,
+    pairs: Option<Pairs>,
+}
+
+/// Some of a right operand's columns, and some of its depth.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    whole: &'a Packed,
+    first_column: usize,
+    columns: usize,
+    first_depth: usize,
+    depth: usize,
+}
+
+impl<'a> From<&'a Packed> for Part<'a> {
+    fn from(whole: &'a Packed) -> Self {
+        Self { whole, first_column: 0, columns: whole.columns, first_depth: 0, depth: whole.depth }
+    }
 }
 
 impl Packed {
     pub fn zeros(arch: Arch, depth: usize, columns: usize) -> Self {
         let values = vec![0.0; depth * columns.next_multiple_of(LINE) + LINE];
-        Self { arch, depth, columns, start: values.as_ptr().align_offset(LINE * size_of::<f32>()), values }
+        Self { arch, depth, columns, start: values.as_ptr().align_offset(LINE * size_of::<f32>()), values, pairs: None }
+    }
+
+    /// With the proof, each value of both operands is two in bf16.
+    pub fn of_pairs(self, pairs: Option<Pairs>) -> Self {
+        Self { pairs, ..self }
+    }
+
+    /// They begin and end with a panel.
+    pub fn columns(&self, columns: Range<usize>) -> Part<'_> {
+        assert!(
+            columns.start.is_multiple_of(PANEL) && (columns.end == self.columns || columns.end.is_multiple_of(PANEL))
+        );
+        assert!(columns.end <= self.columns);
+        Part { first_column: columns.start, columns: columns.len(), ..self.into() }
+    }
+
+    pub fn depths(&self, depths: Range<usize>) -> Part<'_> {
+        assert!(depths.end <= self.depth);
+        Part { first_depth: depths.start, depth: depths.len(), ..self.into() }
     }
 
     /// Each panel, with its first column, its columns and its padded width.
@@ -114,22 +153,30 @@ impl Epilogue<'_> {
     pub const NONE: Self = Self { bias: None, residual: None, activation: Activation::Identity };
 }
 
-struct Product<'a> {
+pub struct Product<'a> {
     a: Rows<'a>,
-    b: &'a Packed,
+    b: Part<'a>,
     epilogue: Epilogue<'a>,
     out: &'a mut Unfilled,
     stride: usize,
 }
 
 /// Writes row `m` of the product at `out[m * stride..]`.
-pub fn multiply(a: Rows, b: &Packed, epilogue: Epilogue, out: &mut Unfilled, stride: usize) {
+pub fn multiply<'a>(a: Rows, b: impl Into<Part<'a>>, epilogue: Epilogue, out: &mut Unfilled, stride: usize) {
+    multiply_part(a, b.into(), epilogue, out, stride);
+}
+
+/// Not generic, so that the kernels are compiled once.
+fn multiply_part(a: Rows, b: Part, epilogue: Epilogue, out: &mut Unfilled, stride: usize) {
     let Some(last) = a.starts.iter().max() else { return };
     assert!(b.depth.is_multiple_of(a.runs) && last + (a.runs - 1) * a.run_stride + b.depth / a.runs <= a.values.len());
     let extent = (a.starts.len() - 1) * stride + b.columns;
     assert!(b.depth > 0 && extent <= out.len() && epilogue.residual.is_none_or(|residual| extent <= residual.len()));
     let mut product = Product { a, b, epilogue, out, stride };
-    dispatch!(b.arch, |simd| product.run(simd));
+    match b.whole.pairs {
+        Some(pairs) => pairs.run(&mut product),
+        None => dispatch!(b.whole.arch, |simd| product.run::<_, false>(simd)),
+    }
 }
 
 /// A part of the depth: some whole runs, or a piece of one.
@@ -159,7 +206,7 @@ impl Product<'_> {
     }
 
     #[inline(always)]
-    fn run<S: Simd>(&mut self, simd: S) {
+    pub fn run<S: Simd, const PAIRS: bool>(&mut self, simd: S) {
         let (lanes, full) = panel_width(simd);
         let (count, slabs) = (self.a.starts.len(), self.slabs());
         let blocks = (count / (BLOCK_VALUES / self.b.depth).max(MIN_BLOCK_ROWS)).max(1);
@@ -169,10 +216,10 @@ impl Product<'_> {
             for column in (0..self.b.columns).step_by(full) {
                 for &slab in &slabs {
                     match (self.b.columns - column).min(full).div_ceil(lanes) {
-                        1 => self.strip::<S, 1>(simd, rows.clone(), column, slab),
-                        2 => self.strip::<S, 2>(simd, rows.clone(), column, slab),
-                        3 if S::REGISTER_COUNT >= 32 => self.strip::<S, 3>(simd, rows.clone(), column, slab),
-                        4 if S::REGISTER_COUNT >= 32 => self.strip::<S, 4>(simd, rows.clone(), column, slab),
+                        1 => self.strip::<S, 1, PAIRS>(simd, rows.clone(), column, slab),
+                        2 => self.strip::<S, 2, PAIRS>(simd, rows.clone(), column, slab),
+                        3 if S::REGISTER_COUNT >= 32 => self.strip::<S, 3, PAIRS>(simd, rows.clone(), column, slab),
+                        4 if S::REGISTER_COUNT >= 32 => self.strip::<S, 4, PAIRS>(simd, rows.clone(), column, slab),
                         _ => unreachable!("a panel is no wider"),
                     }
                 }
@@ -183,10 +230,17 @@ impl Product<'_> {
     /// Some rows against one slab of a panel that is `V` vectors wide.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant indices keep the tile in registers")]
-    fn strip<S: Simd, const V: usize>(&mut self, simd: S, rows: std::ops::Range<usize>, column: usize, slab: Slab) {
+    fn strip<S: Simd, const V: usize, const PAIRS: bool>(
+        &mut self,
+        simd: S,
+        rows: Range<usize>,
+        column: usize,
+        slab: Slab,
+    ) {
         let (a, b, lanes) = (self.a, self.b, S::F32_LANES);
         let (skipped, depth) = (slab.first_run * (b.depth / a.runs) + slab.offset, slab.runs * slab.len);
-        let panel = &b.values[b.start + column * b.depth + skipped * V * lanes..][..depth * V * lanes];
+        let first = b.whole.start + (b.first_column + column) * b.whole.depth + (b.first_depth + skipped) * V * lanes;
+        let panel = &b.whole.values[first..][..depth * V * lanes];
         let (is_first, is_last) = (skipped == 0, skipped + depth == b.depth);
         let last_width = lanes.min(b.columns - column - (V - 1) * lanes);
         let width = |vector| if vector + 1 < V { lanes } else { last_width };
@@ -220,14 +274,17 @@ impl Product<'_> {
                     prefetch(ahead);
                     ahead = ahead.wrapping_add(pace);
                     // SAFETY: `panel` holds `V` vectors for each step, and `multiply` checked that
-                    // every run of every row lies in `a.values`.
+                    // every run of every row lies in `a.values`. Only `Pairs::run` sets `PAIRS`.
                     unsafe {
                         let step = weights.read_unaligned();
                         weights = weights.add(1);
                         for row in 0..TILE_ROWS {
                             let value = simd.splat_f32s(sources[row].add(k).read());
                             for vector in 0..V {
-                                sums[row][vector] = simd.mul_add_e_f32s(value, step[vector], sums[row][vector]);
+                                sums[row][vector] = match PAIRS {
+                                    true => Pairs::mul_add::<S>(value, step[vector], sums[row][vector]),
+                                    false => simd.mul_add_e_f32s(value, step[vector], sums[row][vector]),
+                                };
                             }
                         }
                     }

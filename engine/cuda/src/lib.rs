@@ -15,7 +15,9 @@ mod fault;
 mod memory;
 mod ops;
 mod probe;
+mod text;
 mod upload;
 
 pub use device::Gpu;
 pub use probe::{Card, Lack, cards};
+pub use text::TextGpu;

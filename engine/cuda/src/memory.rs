@@ -97,7 +97,7 @@ impl Pool {
 
 /// burn has no error for a failed allocation: it panics on its own thread, and then on the caller's.
 /// We recover by shrinking the batch, so those panics are caught, and kept off the user's screen.
-fn expecting_panics<T>(allocate: impl FnOnce() -> T) -> Option<T> {
+pub fn expecting_panics<T>(allocate: impl FnOnce() -> T) -> Option<T> {
     static ALLOCATING: AtomicUsize = AtomicUsize::new(0);
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {

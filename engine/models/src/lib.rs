@@ -9,8 +9,10 @@ mod cost;
 mod device;
 mod families;
 mod filter;
+pub mod language;
 mod ops;
 pub mod plain;
+mod shards;
 mod weights;
 
 pub use blueprint::{Blueprint, Input, Precision};
@@ -20,6 +22,8 @@ pub use families::{Architecture, Network};
 pub use filter::{Dense, Filter, Geometry};
 pub use ops::{Activation, DEPTHWISE_SIDE, Norm, Ops};
 pub use plain::Plain;
+pub use safetensors::Dtype;
+pub use shards::{Shards, Tensor};
 pub use weights::Weights;
 
 pub type Result<T, E = Fault> = std::result::Result<T, E>;

@@ -29,7 +29,7 @@ fn channels_first<B: Backend>(x: &Tensor<B, 4>, operation: impl FnOnce(Tensor<B,
     operation(x.clone().permute([0, 3, 1, 2])).permute([0, 2, 3, 1])
 }
 
-fn activate<B: Backend>(x: Tensor<B, 4>, function: Activation) -> Tensor<B, 4> {
+pub(crate) fn activate<B: Backend, const D: usize>(x: Tensor<B, D>, function: Activation) -> Tensor<B, D> {
     match function {
         Activation::Identity => x,
         Activation::Relu => activation::relu(x),

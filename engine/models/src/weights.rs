@@ -25,22 +25,9 @@ pub struct Weights {
 impl Weights {
     /// Takes the safetensors file that lies in this part of `file`.
     pub fn open(file: File, range: Range<u64>) -> Result<Self> {
-        let not_safetensors = |why: &dyn std::fmt::Display| {
-            Fault::Broken(format!(
-                "the weights are not a safetensors file ({why}); save them with `safetensors`, since pickles are refused"
-            ))
-        };
-        let room = (range.end - range.start).checked_sub(8).ok_or_else(|| not_safetensors(&"too short"))?;
-        let mut length = [0; 8];
-        read_at(&file, &mut length, range.start)?;
-        require!(&length != b"version ", "the weights are only a Git LFS pointer; run `git lfs pull`");
-        let length = u64::from_le_bytes(length);
-        if length > room.min(MAX_HEADER_BYTES) {
-            return Err(not_safetensors(&"its header is too long"));
-        }
-        let mut header = vec![0; length as usize];
-        read_at(&file, &mut header, range.start + 8)?;
-        let metadata: Metadata = serde_json::from_slice(&header).map_err(|error| not_safetensors(&error))?;
+        let header = read_header(&file, range.clone(), MAX_HEADER_BYTES)?;
+        let (room, length) = (range.end - range.start - 8, header.len() as u64);
+        let metadata: Metadata = serde_json::from_slice(&header).map_err(not_safetensors)?;
         require!(metadata.offset_keys().len() <= MAX_TENSORS, "the weights have more than {MAX_TENSORS} tensors");
         let (stored, described) = (room - length, metadata.data_len() as u64);
         require!(
@@ -55,7 +42,41 @@ impl Weights {
     }
 }
 
-fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> Result<()> {
+pub(crate) fn not_safetensors(why: impl std::fmt::Display) -> Fault {
+    Fault::Broken(format!(
+        "the weights are not a safetensors file ({why}); save them with `safetensors`, since pickles are refused"
+    ))
+}
+
+/// The JSON at the start of the safetensors file in this part of `file`.
+pub(crate) fn read_header(file: &File, range: Range<u64>, most: u64) -> Result<Vec<u8>> {
+    let room = (range.end - range.start).checked_sub(8).ok_or_else(|| not_safetensors("too short"))?;
+    let mut length = [0; 8];
+    read_at(file, &mut length, range.start)?;
+    require!(&length != b"version ", "the weights are only a Git LFS pointer; run `git lfs pull`");
+    let length = u64::from_le_bytes(length);
+    if length > room.min(most) {
+        return Err(not_safetensors("its header is too long"));
+    }
+    let mut header = vec![0; length as usize];
+    read_at(file, &mut header, range.start + 8).map(|()| header)
+}
+
+/// Any dtype but these four is read as F32.
+pub(crate) fn read_floats(file: &File, offset: u64, dtype: Dtype, count: usize) -> Result<Vec<f32>> {
+    fn read<T: bytemuck::Pod>(file: &File, offset: u64, count: usize) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(count);
+        read_at(file, bytemuck::cast_slice_mut(&mut values), offset).map(|()| values)
+    }
+    Ok(match dtype {
+        Dtype::F16 => read::<f16>(file, offset, count)?.to_f32_vec(),
+        Dtype::BF16 => read::<bf16>(file, offset, count)?.to_f32_vec(),
+        Dtype::F64 => read::<f64>(file, offset, count)?.into_iter().map(|value| value as f32).collect(),
+        _ => read(file, offset, count)?,
+    })
+}
+
+pub(crate) fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> Result<()> {
     file.read_exact_at(buffer, offset).map_err(|error| Fault::Host(format!("the weights cannot be read: {error}")))
 }
 
@@ -111,26 +132,13 @@ pub(crate) struct Stored<'a> {
 
 impl Stored<'_> {
     pub fn read(&self) -> Result<Vec<f32>> {
-        let values = match self.info.dtype {
-            Dtype::F16 => self.read_as::<f16>()?.to_f32_vec(),
-            Dtype::BF16 => self.read_as::<bf16>()?.to_f32_vec(),
-            _ => self.read_as()?,
-        };
+        let offset = self.weights.start + self.info.data_offsets.0 as u64;
+        let values = read_floats(&self.weights.file, offset, self.info.dtype, self.info.shape.iter().product())?;
         require!(
             all_finite(&values),
             "the tensor {} holds NaN or infinity, so the outputs would not be finite",
             self.name
         );
-        Ok(values)
-    }
-
-    fn read_as<T: bytemuck::Pod>(&self) -> Result<Vec<T>> {
-        let mut values = bytemuck::zeroed_vec(self.info.shape.iter().product());
-        read_at(
-            &self.weights.file,
-            bytemuck::cast_slice_mut(&mut values),
-            self.weights.start + self.info.data_offsets.0 as u64,
-        )?;
         Ok(values)
     }
 }

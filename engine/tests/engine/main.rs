@@ -1,5 +1,7 @@
 mod common;
+mod copies;
 mod families;
+mod language;
 mod packages;
 mod passes;
 #[path = "../../../vectors/read.rs"]

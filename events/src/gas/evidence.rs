@@ -1,12 +1,12 @@
 //! What a window and its runs commit to. Each holdout is a part of its own, so that it can be
 //! released alone, and all other datasets are part 0.
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use super::{Fact, Gas, Group, Lane, Order, Outcome, Outputs, RunId, RunKind, Window};
 use crate::{
     Digest, Observation, Unfit, codec,
-    evidence::{Content, Seal, Sealed},
+    evidence::{Content, Seal, Sealed, decode},
     rulebook::require,
 };
 
@@ -44,11 +44,6 @@ impl Listing {
 
 fn seal(lane: Lane, version: u32, part: usize) -> Seal {
     Seal(format!("{lane}/v{version}/{part}"))
-}
-
-fn decode<T: DeserializeOwned>(bytes: &[u8], digest: &Digest) -> Result<T, Unfit> {
-    require!(Digest::of(bytes) == *digest, "the evidence is not the file that the event commits to");
-    codec::decode(bytes).map_err(|error| Unfit(format!("the evidence {digest} cannot be read: {error}")))
 }
 
 impl Window {

@@ -94,6 +94,7 @@ impl Gas {
 
 impl Rulebook for Gas {
     const NAME: &'static str = "gas";
+    const LANES: &[&str] = &["image", "video", "audio"];
     const MAY_ANCHOR: bool = true;
 
     type Rules = Rules;
@@ -124,7 +125,7 @@ impl Rulebook for Gas {
         &self.rules
     }
 
-    fn change_rules(&mut self, rules: Rules) {
+    fn change_rules(&mut self, _: &Chain, rules: Rules) {
         self.rules = rules;
     }
 
@@ -171,7 +172,7 @@ impl Rulebook for Gas {
         }
     }
 
-    fn excuse(&mut self, job: &JobKey) {
+    fn excuse(&mut self, _: &Chain, job: &JobKey) {
         self.thrones.values_mut().for_each(|throne| throne.excuse(job));
         self.entries.count_failure(job);
     }
@@ -260,7 +261,7 @@ impl Rulebook for Gas {
         defences.chain(self.entries.iter().filter_map(|(_, entry)| self.patience_ends(entry))).min()
     }
 
-    fn owed(&self) -> Vec<Owed<Self>> {
+    fn owed(&self, _: &Chain) -> Vec<Owed<Self>> {
         self.jobs()
     }
 

@@ -7,11 +7,8 @@ use super::{
 use crate::{
     Decision, Event, Hotkey, Observation,
     chain::{Chain, Change},
+    weights::percent,
 };
-
-fn percent(share: f64) -> String {
-    format!("{}%", (share * 1e4).round() / 100.0)
-}
 
 impl Gas {
     pub(super) fn reason_for(&self, chain: &Chain, event: &Event<Self>, hotkey: &Hotkey) -> Option<String> {

@@ -44,17 +44,7 @@ impl Gas {
                 self.check_measurement(run.kind, window, measurement)
             }
             Outcome::Broken(_) => Ok(()),
-            Outcome::OutOfTime | Outcome::OutOfMemory => {
-                let reference = &self.rules.reference;
-                require!(
-                    reference.is_met_by(hardware),
-                    "the run needed more time or memory than {} gave it, but the rules assume {} with {} GiB; use such a device",
-                    hardware.name,
-                    reference.device,
-                    reference.memory_gib
-                );
-                Ok(())
-            }
+            Outcome::OutOfTime | Outcome::OutOfMemory => self.rules.reference.check(hardware),
         }
     }
 

@@ -87,7 +87,10 @@ pub fn history(seed: u64) -> Subnet {
             32 => {
                 let mut rules = rules();
                 (rules.crown.margin, rules.schedule.attempts) = (rng.f64() / 20.0, rng.u32(1..4));
-                subnet.order(Order::ChangeRules { from: subnet.now() + Blocks(rng.u64(..50)), rules: Box::new(rules) });
+                subnet.order(Order::ChangeRules {
+                    from: (subnet.now() + Blocks(rng.u64(..50))).into(),
+                    rules: Box::new(rules),
+                });
             }
             33..37 => {
                 let (hotkey, block) = (hotkey(&miner), subnet.now() + Blocks(1));

@@ -7,6 +7,7 @@ mod histories;
 mod orders;
 #[path = "../../../vectors/read.rs"]
 mod read;
+mod reax;
 mod sending;
 mod subnet;
 mod swaps;

@@ -24,7 +24,7 @@ fn rerun(subnet: &mut Subnet, miner: &str, score: f64) -> Vec<gas::Verdict> {
 fn an_order_needs_a_reason_and_rules_cannot_be_backdated() {
     let mut subnet = Subnet::new();
     assert!(subnet.try_observe(Observation::ordered(Order::Pause, " ")).is_err());
-    assert!(subnet.try_order(Order::ChangeRules { from: Block(0), rules: Box::new(rules()) }).is_err());
+    assert!(subnet.try_order(Order::ChangeRules { from: Block(0).into(), rules: Box::new(rules()) }).is_err());
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn rules_change_at_their_block_and_not_before() {
     let (mut subnet, mut rules) = (Subnet::new(), rules());
     rules.crown.margin = 0.001;
     subnet.enter("king", 0.7);
-    subnet.order(Order::ChangeRules { from: subnet.now() + Blocks(10), rules: Box::new(rules) });
+    subnet.order(Order::ChangeRules { from: (subnet.now() + Blocks(10)).into(), rules: Box::new(rules) });
     assert_verdicts!(subnet.enter("early", 0.705), [FellShort { .. }]);
     subnet.wait(9);
     assert_verdicts!(subnet.enter("late", 0.705), [Crowned { .. }]);

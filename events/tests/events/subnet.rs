@@ -155,7 +155,7 @@ impl Subnet {
     }
 
     pub fn change_rules(&mut self, rules: Rules) {
-        self.order(Order::ChangeRules { from: self.now(), rules: Box::new(rules) });
+        self.order(Order::ChangeRules { from: self.now().into(), rules: Box::new(rules) });
     }
 
     pub fn swap(&mut self, old: &str, new: &str) -> Vec<Verdict> {

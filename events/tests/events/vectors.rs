@@ -14,27 +14,9 @@ use regnal_events::{
 use serde_json::{Value, json};
 
 use crate::{
-    read::{get, vectors},
+    read::{assert_close, get, vectors},
     subnet::{hotkey, rules},
 };
-
-/// Every field of `expected` must be in `actual`.
-fn assert_close(actual: &Value, expected: &Value, tolerance: f64, place: &str) {
-    match expected {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, value)| assert_close(&actual[key], value, tolerance, &format!("{place}.{key}"))),
-        Value::Array(items) => {
-            assert_eq!(actual.as_array().map(Vec::len), Some(items.len()), "{place}");
-            items.iter().enumerate().for_each(|(index, item)| assert_close(&actual[index], item, tolerance, place));
-        }
-        Value::Number(number) => {
-            let is_close = actual.as_f64().is_some_and(|actual| (actual - number.as_f64().unwrap()).abs() <= tolerance);
-            assert!(is_close, "{place}: {actual} is not {expected}");
-        }
-        _ => assert_eq!(actual, expected, "{place}"),
-    }
-}
 
 fn tally(classes: usize, label: usize, logits: &Value) -> Tally {
     let mut tally = Tally::default();

@@ -49,6 +49,13 @@ impl Ledger {
         self.set(&subtensor("Uids").at(NETUID).of(hotkey), uid);
     }
 
+    /// Puts a registered hotkey's coldkey on record, and dates its registration from this block.
+    pub fn own(&mut self, hotkey: Hotkey, coldkey: Hotkey) {
+        let uid = self.uid(hotkey).expect("it is registered");
+        self.set(&subtensor("Owner").of(hotkey), coldkey.0);
+        self.set(&subtensor("BlockAtRegistration").at(NETUID).at(uid), self.number());
+    }
+
     pub fn swap(&mut self, old: Hotkey, new: Hotkey) {
         self.put(&subtensor("Uids").at(NETUID).of(old), None);
         self.name(self.uid(old).expect("it is registered"), new);

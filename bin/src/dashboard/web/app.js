@@ -1,5 +1,5 @@
 import { PAGES } from "./pages.js";
-import { api, element, soft, title, when } from "./parts.js";
+import { api, element, soft, terms, title, when } from "./parts.js";
 
 const main = document.querySelector("main");
 let [latest, shownEvents] = [0, null];
@@ -7,6 +7,7 @@ let [latest, shownEvents] = [0, null];
 async function build(name, id, query) {
   const summary = await api("summary");
   shownEvents = summary.events;
+  Object.assign(terms, summary.terms);
   document.querySelector("#pulse").textContent = `Block ${when(summary.block, summary.utc)}`;
   const page = PAGES.get(name);
   const parts = page ? await page(summary, id && encodeURIComponent(id), query) : [title("There is no such page")];

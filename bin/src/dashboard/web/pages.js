@@ -1,6 +1,7 @@
 import { bar, timeline } from "./charts.js";
 import {
   api,
+  capital,
   card,
   element,
   figure,
@@ -14,6 +15,7 @@ import {
   score,
   soft,
   table,
+  terms,
   tile,
   title,
   when,
@@ -31,7 +33,7 @@ function kingCard({ reign, run }) {
   return element(
     "section",
     { class: "king" },
-    soft(`King of the ${reign.lane} lane`),
+    soft(`${terms.king} of the ${reign.lane} lane`),
     figure(run ? runLink(run, reign.model) : reign.model),
     soft(hotkey(reign.hotkey), ` · ${reign.defences} ${reign.defences === 1 ? "defence" : "defences"}`),
   );
@@ -50,22 +52,22 @@ async function kings(summary, _, query) {
     return card(
       `Scores and reigns in the ${lane} lane`,
       timeline(own, reigned, versions, summary.block),
-      soft("Gold marks kings. A dashed line begins a benchmark version, and scores across one are not comparable."),
+      soft(terms.has_standing_scores ? "Gold marks kings. A dashed line begins a benchmark version, and scores across one are not comparable." : "Gold marks champions. Each draw has items of its own, so only scores on one draw are paired."),
     );
   });
   const bars = summary.kings
-    .filter(({ run }) => run)
+    .filter(({ run }) => run && terms.has_standing_scores)
     .map(({ run }) =>
       tile(
         "Score to beat",
-        score(run.score + summary.margin),
+        score(run.score + terms.margin),
         `${score(run.score)} on version ${run.version}, and the margin`,
       ),
     );
   const reignRow = (reign) => [
     reign.model,
     hotkey(reign.hotkey),
-    reign.adopted ? "adopted" : `${score(reign.score)} (v${reign.window})${reign.voided ? ", voided" : ""}`,
+    reign.adopted ? "adopted" : `${score(reign.score)} (${terms.window} ${reign.window})${reign.voided ? ", voided" : ""}`,
     when(reign.from_block, reign.from_utc),
     reign.to_block == null ? "now" : when(reign.to_block, reign.to_utc),
   ];
@@ -77,10 +79,11 @@ async function kings(summary, _, query) {
     percent(weight.applied),
   ];
   return [
-    title("Kings"),
+    title(`${terms.king}s`),
     row(
-      summary.kings.length ? summary.kings.map(kingCard) : tile("King", "Vacant"),
+      summary.kings.length ? summary.kings.map(kingCard) : tile(terms.king, "Vacant"),
       bars,
+      terms.next_slot ? tile("Next slot", terms.next_slot.slice(0, 14), terms.next_slot.slice(15)) : null,
       tile("In the queue", link("queue", summary.queue)),
     ),
     ...charts,
@@ -95,17 +98,17 @@ async function kings(summary, _, query) {
 
 async function leaderboard(summary, _, query) {
   const chosen = { ...summary.versions.at(-1), ...query };
-  if (chosen.version == null) return [title("Leaderboard"), soft("No benchmark version has opened.")];
+  if (chosen.version == null) return [title("Leaderboard"), soft(`There has been no ${terms.window} yet.`)];
   const wanted = { lane: chosen.lane, version: chosen.version };
   const runs = await api("runs", { ...wanted, offset: query.offset ?? 0 });
   const others = summary.versions
     .slice(-60)
-    .map(({ lane, version }) => link(`leaderboard?lane=${lane}&version=${version}`, `${lane} v${version}`));
+    .map(({ lane, version }) => link(`leaderboard?lane=${lane}&version=${version}`, `${lane} ${version}`));
   const ranked = runs.items.map((run, place) => [
     runs.offset + place + 1,
     runLink(run, run.model),
     hotkey(run.hotkey),
-    bar(run.score),
+    bar(run.score / terms.top),
     score(run.score),
     when(run.block, run.utc),
   ]);
@@ -113,25 +116,36 @@ async function leaderboard(summary, _, query) {
     title("Leaderboard"),
     element("p", { class: "links" }, others),
     card(
-      `Version ${chosen.version} of the ${chosen.lane} lane`,
+      `${capital(terms.window)} ${chosen.version} of the ${chosen.lane} lane`,
       table(["", "Model", "Hotkey", "", "Score", "Block"], ranked),
       pager("leaderboard", wanted, runs),
     ),
   ];
 }
 
+function onDraw(feedback, rivals) {
+  const areas = feedback.areas.map((of) => [of.area, bar(of.score / 100), score(of.score), score(of.rival), score(of.points_lost)]);
+  const others = rivals.map((of) => [of.model, of.role, score(of.score), `${score(of.gain)} ± ${score(of.se)}`, of.bits.toFixed(4)]);
+  return [
+    row(tile("Score", score(feedback.score)), tile("Competence", score(feedback.competence)), tile("Gain over the best other", score(feedback.gain), feedback.rival)),
+    card("By area", table(["Area", "", "Score", "Best other model", "Points lost"], areas)),
+    card("Against the draw's other models", table(["Model", "As", "Score", "Gain", "Divergence in bits"], others)),
+  ];
+}
+
 async function evaluation(_, event) {
-  const { run, profile, report, steps } = await api(`runs/${event}`);
+  const { run, profile, report, feedback, rivals, steps } = await api(`runs/${event}`);
   const head = [
     title(run.model),
     soft(
       `The ${run.kind} run of `,
       hotkey(run.hotkey),
-      ` on version ${run.version}, at block ${when(run.block, run.utc)}, on ${profile.hardware.name} in ${profile.precision}. It is `,
+      ` on ${terms.window} ${run.version}, at block ${when(run.block, run.utc)}, on ${profile.hardware.name} in ${profile.precision}. It is `,
       eventLink(run.event),
       ".",
     ),
   ];
+  if (feedback) return [...head, ...onDraw(feedback, rivals), card("What followed", story(steps))];
   if (!report) return [...head, card("What followed", story(steps))];
   const range = ({ interval }) => `${percent(interval[0])} to ${percent(interval[1])}`;
   const [all, coarse] = [report.combined, report.real_or_fake.combined];
@@ -160,7 +174,7 @@ async function evaluation(_, event) {
 
 async function queue(summary, _, query) {
   const waiting = await api("queue", query);
-  const stages = ["download", "exam", "full run", "scored", "held"];
+  const { stages } = terms;
   const rows = waiting.items.map((one) => [
     hotkey(one.hotkey),
     one.model ?? "–",
@@ -185,7 +199,7 @@ async function miner(address) {
   const rows = runs.map((run) => [
     runLink(run, run.model),
     run.kind,
-    `v${run.version}`,
+    run.version,
     score(run.score),
     when(run.block, run.utc),
   ]);
@@ -196,7 +210,7 @@ async function miner(address) {
       "Where it stands",
       explanation.standing.map((sentence) => line(`${sentence}.`)),
     ),
-    card("Runs", table(["Model", "Kind", "Version", "Score", "Block"], rows)),
+    card("Runs", table(["Model", "Kind", capital(terms.window), "Score", "Block"], rows)),
     card("Its story", story(explanation.events)),
   ];
 }

@@ -1,0 +1,138 @@
+//! A model's run: from items to the logits of each question's letters.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use rayon::prelude::*;
+use regnal_events::{
+    Digest, Hardware, Profile, codec,
+    reax::{
+        Arithmetic, Item, Letters, Running,
+        evaluation::{item::MAX_SERVED_OPTIONS, marks::questions},
+    },
+};
+use regnal_models::{
+    Precision,
+    language::{Batch, Blueprint, TextDevice},
+};
+
+use super::Checkpoint;
+use crate::{DeviceId, Fault, Progress, REVISION, Result, output_cache::OutputCache};
+
+pub struct TextEngine {
+    device: Box<dyn TextDevice>,
+    hardware: Hardware,
+    outputs: PathBuf,
+}
+
+/// How a run is made.
+#[derive(Clone, Copy)]
+pub struct Answering<'a> {
+    pub rules: &'a Running,
+    /// Stands for the weights and their settings. With it, the answer to a prompt is reused and kept.
+    pub fingerprint: Option<Digest>,
+    pub progress: &'a (dyn Fn(Progress) + Sync),
+}
+
+fn precision(rules: &Running) -> Precision {
+    if rules.precision == Arithmetic::Bf16 { Precision::Bf16 } else { Precision::Fp32 }
+}
+
+impl TextEngine {
+    pub fn open(device: DeviceId, cache: &Path) -> Result<Self> {
+        let (device, hardware) = device.open_for_text(cache)?;
+        Ok(Self { device, hardware, outputs: cache.join("outputs") })
+    }
+
+    pub fn profile(&self, rules: &Running) -> Profile {
+        Profile {
+            hardware: self.hardware.clone(),
+            precision: self.device.arithmetic(precision(rules)).into(),
+            engine_revision: REVISION,
+        }
+    }
+
+    /// The items have no more options than there are letters.
+    pub fn answer(&self, checkpoint: &Checkpoint, items: &[Item], how: Answering) -> Result<Letters> {
+        let asked: Vec<_> = questions(items).collect();
+        let prompts = asked.par_iter().map(|(item, question)| checkpoint.vocabulary.prompt(&item.state, question));
+        let logits = self.logits(&checkpoint.blueprint, &prompts.collect::<Result<Vec<_>>>()?, how)?;
+        let letters = logits.into_iter().zip(asked).map(|(logits, (_, question))| {
+            Some(logits?.get(..question.options.len())?.to_vec())
+                .filter(|logits| logits.iter().all(|logit| logit.is_finite()))
+        });
+        Ok(letters.collect())
+    }
+
+    /// The head's logits for each prompt, or `None` for one that does not fit the context.
+    pub fn logits(&self, blueprint: &Blueprint, prompts: &[Vec<u32>], how: Answering) -> Result<Letters> {
+        let open =
+            |fingerprint| OutputCache::open(&self.outputs, &fingerprint, &self.profile(how.rules), MAX_SERVED_OPTIONS);
+        let mut cache = how.fingerprint.map(open);
+        let fits = |prompt: &Vec<u32>| (1..=how.rules.context_tokens).contains(&prompt.len());
+        let keys: Vec<_> =
+            prompts.iter().map(|prompt| fits(prompt).then(|| Digest::of(codec::encode(prompt)))).collect();
+        let mut known = cache.as_mut().map(|cache| std::mem::take(&mut cache.outputs)).unwrap_or_default();
+        let unknown = keys
+            .iter()
+            .zip(prompts)
+            .filter_map(|(key, prompt)| Some((key.filter(|key| !known.contains_key(key))?, prompt.as_slice())));
+        let (new_keys, new_prompts): (Vec<_>, Vec<_>) =
+            unknown.collect::<std::collections::BTreeMap<_, _>>().into_iter().unzip();
+        if !new_prompts.is_empty() {
+            let logits = self.compute(blueprint, &new_prompts, how)?;
+            known.extend(logits.into_iter().map(|(index, logits)| (new_keys[index], (logits, Duration::ZERO))));
+        }
+        let letters = keys.iter().map(|key| Some(known.get(key.as_ref()?)?.0.clone())).collect();
+        if let Some(cache) = cache.as_mut().filter(|_| !new_prompts.is_empty()) {
+            cache.outputs = known;
+            cache.save();
+        }
+        Ok(letters)
+    }
+
+    /// Each prompt's logits, with its index.
+    fn compute(&self, blueprint: &Blueprint, prompts: &[&[u32]], how: Answering) -> Result<Vec<(usize, Vec<f32>)>> {
+        let (began, lanes) = (Instant::now(), self.device.lanes());
+        (how.progress)(Progress::Began(prompts.len()));
+        let model = self.device.load(blueprint, precision(how.rules))?;
+        // Few prompts are still spread over every lane.
+        let rows = self
+            .device
+            .batch_tokens()
+            .min(prompts.iter().map(|prompt| prompt.len()).sum::<usize>().div_ceil(2 * lanes));
+        let mut batches = Batch::pack(prompts, rows, blueprint.head.is_causal());
+        batches.sort_by_key(|batch| std::cmp::Reverse(batch.tokens.len()));
+
+        let (next, outcome) = (AtomicUsize::new(0), Mutex::new(Ok(Vec::new())));
+        let work = || {
+            while let Some(batch) = batches.get(next.fetch_add(1, Relaxed)) {
+                let start = Instant::now();
+                let logits = if began.elapsed().as_secs() < how.rules.seconds.0 {
+                    model.logits(batch)
+                } else {
+                    Err(Fault::OutOfTime)
+                };
+                match (&mut *outcome.lock().expect("a panic ends the run"), logits) {
+                    (Ok(all), Ok(logits)) => all.extend(batch.prompts.iter().map(|prompt| prompt.index).zip(logits)),
+                    (outcome @ Ok(_), Err(fault)) => return *outcome = Err(fault),
+                    (Err(_), _) => return,
+                }
+                (how.progress)(Progress::Ran {
+                    samples: batch.prompts.len(),
+                    decode: Duration::ZERO,
+                    inference: start.elapsed(),
+                });
+            }
+        };
+        thread::scope(|scope| (0..lanes).for_each(|_| _ = scope.spawn(work)));
+        outcome.into_inner().expect("a panic ends the run")
+    }
+}

@@ -1,0 +1,18 @@
+//! Language models that answer REAX's items: their entry checks, their fingerprints and their runs.
+
+mod answering;
+mod checkpoint;
+mod decider;
+mod disguises;
+pub mod hashes;
+pub mod listing;
+mod manifest;
+pub mod sketch;
+mod vocabulary;
+
+pub use self::{
+    answering::{Answering, TextEngine},
+    checkpoint::{Checkpoint, Refusal, Role, open_shards},
+    manifest::{MANIFEST, Manifest},
+    vocabulary::Vocabulary,
+};

@@ -1,0 +1,11 @@
+//! From items and answers to scores. None of this knows of the chain, so miners run it at home.
+
+pub mod item;
+pub mod likeness;
+pub mod marks;
+pub mod measurement;
+pub mod pool;
+pub mod prompt;
+mod python_json;
+pub mod score;
+pub mod sketch;

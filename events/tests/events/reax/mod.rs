@@ -1,0 +1,6 @@
+mod contest;
+mod entries;
+mod items;
+mod pay;
+mod track;
+mod vectors;
