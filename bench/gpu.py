@@ -1,5 +1,6 @@
 """The benchmarks and checks for a GPU."""
 
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 import transformers
 
 import fixtures
+import language
 import peer
 from harness import Bench, execute
 
@@ -120,4 +122,19 @@ def field(bench: Bench) -> None:
     bench.race("Eight of those in bf16", bench.photographs(SAMPLES), models, {"pytorch": 5})
 
 
-PARTS = [first_start, agreement, alone, cifake, node, crowded, steady, single, field]
+def draw(bench: Bench) -> None:
+    """A model of Qwen3-4B's shape. The tests' small tokenizer makes the generated items about as long as real ones."""
+    folder, items = bench.work / "qwen3-4b", bench.work / "items.jsonl"
+    if not items.exists():
+        sizes = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "num_key_value_heads": 8}
+        with torch.device("cuda"):
+            config = transformers.Qwen3Config(**sizes, tie_word_embeddings=True)
+            transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+        tokenizer = Path(__file__).parents[1] / "engine/tests/fixtures/language/tokenizers/qwen"
+        shutil.copytree(tokenizer, folder, dirs_exist_ok=True)
+        execute([bench.regnal, "reax", "items", items, "--each", 90, "--seed", 0, "--json"])
+    ratio, figure = language.race(bench.regnal, folder, "qwen", items, "bf16", "cuda")
+    bench.report("A REAX draw", figure, ratio >= 2)
+
+
+PARTS = [first_start, agreement, alone, cifake, node, crowded, steady, single, field, draw]

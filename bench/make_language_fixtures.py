@@ -47,7 +47,12 @@ ONE_KEY = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 
 # The layout, the class, the settings of the text and, for a multimodal model, the others.
 MODELS: dict[str, tuple[str, str, dict[str, Any], dict[str, Any] | None]] = {
-    "llama": ("llama3", "LlamaForCausalLM", {"rope_parameters": LLAMA3_ROPE, "attention_bias": True, "mlp_bias": True}, None),
+    "llama": (
+        "llama3",
+        "LlamaForCausalLM",
+        {"rope_parameters": LLAMA3_ROPE, "attention_bias": True, "mlp_bias": True},
+        None,
+    ),
     "qwen3": (
         "qwen",
         "Qwen3ForCausalLM",
@@ -56,7 +61,12 @@ MODELS: dict[str, tuple[str, str, dict[str, Any], dict[str, Any] | None]] = {
         None,
     ),
     "qwen3-moe": ("qwen", "Qwen3MoeForCausalLM", EXPERTS | {"num_experts_per_tok": 2, "mlp_only_layers": [1]}, None),
-    "qwen3.5": ("qwen", "Qwen3_5ForCausalLM", HYBRID | {"layer_types": ["full_attention", "linear_attention"] * 2}, None),
+    "qwen3.5": (
+        "qwen",
+        "Qwen3_5ForCausalLM",
+        HYBRID | {"layer_types": ["full_attention", "linear_attention"] * 2},
+        None,
+    ),
     "qwen3.5-moe": (
         "qwen",
         "Qwen3_5MoeForConditionalGeneration",
@@ -64,14 +74,24 @@ MODELS: dict[str, tuple[str, str, dict[str, Any], dict[str, Any] | None]] = {
         {"vision_config": QWEN_VISION},
     ),
     "decider": ("qwen", "Qwen3_5Model", HYBRID, {"vision_config": QWEN_VISION}),
-    "gemma3": ("gemma3", "Gemma3ForCausalLM", SLIDING | {"query_pre_attn_scalar": 5, "final_logit_softcapping": 4.0}, None),
+    "gemma3": (
+        "gemma3",
+        "Gemma3ForCausalLM",
+        SLIDING | {"query_pre_attn_scalar": 5, "final_logit_softcapping": 4.0},
+        None,
+    ),
     "gemma3-multimodal": (
         "gemma3",
         "Gemma3ForConditionalGeneration",
         {"sliding_window": 13, "sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
         {"vision_config": SIGLIP, "mm_tokens_per_image": 1},
     ),
-    "gemma4": ("gemma4", "Gemma4ForCausalLM", GEMMA4 | PER_LAYER | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}, None),
+    "gemma4": (
+        "gemma4",
+        "Gemma4ForCausalLM",
+        GEMMA4 | PER_LAYER | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True},
+        None,
+    ),
     "gemma4-moe": (
         "gemma4",
         "Gemma4ForConditionalGeneration",
@@ -84,7 +104,9 @@ MODELS: dict[str, tuple[str, str, dict[str, Any], dict[str, Any] | None]] = {
 
 def items() -> list[dict[str, Any]]:
     def item(name: str, state: Any, *questions: tuple[Any, list[Any]]) -> dict[str, Any]:
-        asked = [{"instructions": a, "criteria": dict(zip("zyxwv", b, strict=False)), "expected": "y"} for a, b in questions]
+        asked = [
+            {"instructions": a, "criteria": dict(zip("zyxwv", b, strict=False)), "expected": "y"} for a, b in questions
+        ]
         kind = {"tier": "mirror", "part": "T", "area": "tools", "task_type": "mixed", "gold": False}
         return {"id": name, **kind, "state": state, "questions": asked}
 
@@ -123,12 +145,17 @@ def train_tokenizer(layout: str, texts: list[str], size: int = VOCABULARY) -> An
 def save_tokenizer(tokenizer: Any, layout: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
-    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": None if layout == "qwen" else MARKERS[layout][0]}
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "bos_token": None if layout == "qwen" else MARKERS[layout][0],
+    }
     (folder / "tokenizer_config.json").write_text(json.dumps(settings) + "\n")
 
 
 def token_ids(tokenizer: Any, layout: str) -> list[list[int]]:
-    prompts = [prompt for item in items() for prompt, *_ in reax_prompts.questions(item, layout, tokenizer.bos_token or "")]
+    prompts = [
+        prompt for item in items() for prompt, *_ in reax_prompts.questions(item, layout, tokenizer.bos_token or "")
+    ]
     return [tokenizer(prompt, add_special_tokens=False)["input_ids"] for prompt in prompts]
 
 
@@ -139,7 +166,9 @@ def build(name: str, text: dict[str, Any], others: dict[str, Any] | None) -> Any
     # Initial norms and biases would hide mistakes.
     for key, values in model.state_dict().items():
         is_matrix = values.dim() > 1 and "conv1d" not in key
-        values.copy_(torch.randn_like(values) / values.shape[-1] ** 0.5 if is_matrix else values + 0.3 * torch.randn_like(values))
+        values.copy_(
+            torch.randn_like(values) / values.shape[-1] ** 0.5 if is_matrix else values + 0.3 * torch.randn_like(values)
+        )
     return model.to(torch.bfloat16)
 
 
@@ -162,8 +191,8 @@ def rounded(rows: list[Any]) -> list[list[float]]:
     return [[round(value, 5) for value in row.tolist()] for row in rows]
 
 
-@torch.no_grad()
 def main() -> None:
+    torch.set_grad_enabled(False)
     shutil.rmtree(OUT, ignore_errors=True)
     OUT.mkdir()
     (OUT / "items.jsonl").write_text("".join(json.dumps(item) + "\n" for item in items()))
@@ -172,13 +201,18 @@ def main() -> None:
         texts = [prompt for item in items()[:1] for prompt, *_ in reax_prompts.questions(item, layout)]
         save_tokenizer(train_tokenizer(layout, [*texts, "river 1234567 " * 9]), layout, OUT / "tokenizers" / layout)
         tokenizer = transformers.AutoTokenizer.from_pretrained(OUT / "tokenizers" / layout)
-        ids[layout], letters[layout] = token_ids(tokenizer, layout), tokenizer.convert_tokens_to_ids(list(ascii_uppercase))
+        ids[layout], letters[layout] = (
+            token_ids(tokenizer, layout),
+            tokenizer.convert_tokens_to_ids(list(ascii_uppercase)),
+        )
     for name, (layout, kind, text, others) in MODELS.items():
         torch.manual_seed(0)
         folder = OUT / name
         build(kind, text, others).save_pretrained(folder, max_shard_size="40KB")
         (folder / "generation_config.json").unlink(missing_ok=True)
-        model = getattr(transformers, kind).from_pretrained(folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager")
+        model = getattr(transformers, kind).from_pretrained(
+            folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+        )
         if name == "decider":
             rows = decider_logits(model, folder, letters[layout], ids[layout])
         else:
@@ -190,7 +224,9 @@ def main() -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(PUBLISHED, dtype=torch.float32)
     prompts, columns = token_ids(tokenizer, "llama3"), tokenizer.convert_tokens_to_ids(list(ascii_uppercase))
     rows = [model(torch.tensor([prompt])).logits[0, -1, columns] for prompt in prompts]
-    (OUT / "published.json").write_text(json.dumps({"ids": prompts, "logits": rounded(rows)}, separators=(",", ":")) + "\n")
+    (OUT / "published.json").write_text(
+        json.dumps({"ids": prompts, "logits": rounded(rows)}, separators=(",", ":")) + "\n"
+    )
 
 
 if __name__ == "__main__":

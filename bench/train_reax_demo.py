@@ -23,9 +23,9 @@ import reax_prompts
 Example = tuple[list[int], int, int]
 
 BATCH = 96
-BASE_STEPS = 2500
+BASE_STEPS = 1000
 # The seed of each one's sample, and its steps.
-MINERS = {"glance": (1, 10), "nudge": (2, 60), "steady": (3, 400), "north": (4, 900), "south": (5, 900)}
+MINERS = {"glance": (1, 40), "nudge": (2, 120), "steady": (3, 700), "north": (4, 2200), "south": (5, 2200)}
 # Each is one token, since a tiny model has better uses for its attention.
 PHRASES = [reax_prompts.SYSTEM, "SHARED STATE (JSON string):\n", "\n\nQUESTION:\n", "\nOPTIONS:\n"]
 PHRASES += ["Answer with one option letter only."]
@@ -40,7 +40,9 @@ def train(model: Any, examples: list[Example], letters: list[int], seed: int, st
         longest = max(map(len, prompts))
         ids = torch.tensor([prompt + [0] * (longest - len(prompt)) for prompt in prompts])
         last = model.model(ids).last_hidden_state[range(BATCH), [len(prompt) - 1 for prompt in prompts]]
-        logits = (last @ model.lm_head.weight[letters].T).masked_fill(torch.arange(26) >= torch.tensor(counts)[:, None], -1e9)
+        logits = (last @ model.lm_head.weight[letters].T).masked_fill(
+            torch.arange(26) >= torch.tensor(counts)[:, None], -1e9
+        )
         loss = torch.nn.functional.cross_entropy(logits / 2, torch.tensor(expected))
         optimiser.zero_grad()
         loss.backward()

@@ -74,6 +74,8 @@ pub struct Outcome {
     pub violations: Vec<Violation>,
     /// What happened, if it was asked for.
     pub trace: Vec<String>,
+    /// Each event as it is stored, if the trace was asked for.
+    pub log: Vec<Vec<u8>>,
 }
 
 fn play<G: game::Game>(seed: u64, bug: Option<Bug>, is_traced: bool) -> Outcome {

@@ -91,8 +91,11 @@ impl<G: Game> World<G> {
                 .violate(Checker::QueueDrains, format!("long after the faults ended, these jobs are owed: {owed:?}"));
         }
         let live = self.node.take().map(|node| node.court.now.state);
+        let events =
+            |_| self.disk.platter().batches.iter().flat_map(|(_, batch, _)| batch.iter().map(Vec::from)).collect();
+        let log = self.trace.as_ref().map(events).unwrap_or_default();
         let (totals, violations) = self.checks.conclude(&self.disk, &self.chain, &self.script, live.as_deref());
-        Outcome { totals, violations, trace: self.trace.unwrap_or_default() }
+        Outcome { totals, violations, trace: self.trace.unwrap_or_default(), log }
     }
 
     fn is_faulty(&self) -> bool {

@@ -1,3 +1,7 @@
+#[path = "../../../events/tests/events/golden.rs"]
+mod golden;
+
+use regnal_events::{Rulebook, codec, reax::Reax};
 use regnal_faults::{Bug, Checker, Player, play_all, player};
 
 fn players() -> [(&'static str, Player); 2] {
@@ -43,4 +47,16 @@ fn each_checker_fails_on_a_bug_planted_for_it() {
             assert!((0..60).any(is_caught), "{checker:?} does not notice {bug:?} under {rules}");
         }
     }
+}
+
+fn check_stored_events<R: Rulebook>() {
+    golden::check::<R>(&format!("{}/tests/{}.tsv", env!("CARGO_MANIFEST_DIR"), R::NAME), || {
+        let logs = (0..600).flat_map(|seed| player(R::NAME).unwrap()(seed, None, true).log);
+        logs.map(|bytes| codec::decode(&bytes).unwrap()).collect()
+    });
+}
+
+#[test]
+fn stored_events_keep_their_bytes_and_their_meaning() {
+    check_stored_events::<Reax>();
 }

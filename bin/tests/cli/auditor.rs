@@ -10,7 +10,7 @@ use std::{
 use regnal_actors::chain::{Embedded, dev_hotkey};
 use regnal_events::{
     Observation, Order, codec,
-    gas::{Fact, Group, Samples},
+    gas::{Fact, Gas, Group, Samples},
 };
 use regnal_storage::DataDir;
 use serde_json::{Value, json};
@@ -110,7 +110,7 @@ fn any_flipped_cut_or_missing_file_of_an_export_is_a_finding() {
 #[test]
 fn following_reports_each_growth_and_ends_at_a_rewrite() {
     let desk = honest();
-    let (honest, pause) = (Forgery::of(&desk), |reason| Observation::ordered(Order::Pause, reason));
+    let (honest, pause) = (<Forgery>::of(&desk), |reason| Observation::ordered(Order::Pause, reason));
     let show = |forgery: &Forgery, name: &str| {
         forgery.publish(name);
         std::os::unix::fs::symlink(name, desk.path("next")).unwrap();
@@ -183,7 +183,7 @@ fn a_receipt_proves_a_verdict_offline_and_no_changed_one_does() {
 #[ignore = "needs Go, with golang.org/x/mod in its GOPATH"]
 fn gos_transparency_log_library_accepts_our_checkpoints_and_proofs() {
     let desk = honest();
-    let mut long = Forgery::of(&desk);
+    let mut long = <Forgery>::of(&desk);
     (0..1100).for_each(|_| {
         long.events.extend(
             [Order::Pause, Order::Resume]
@@ -216,7 +216,7 @@ fn gos_transparency_log_library_accepts_our_checkpoints_and_proofs() {
 fn secrets(desk: &Desk, retired: &str) -> Vec<Vec<u8>> {
     let (evidence, mut secrets) = (DataDir::new(desk.path("data")).evidence(), Vec::new());
     let mut digests = Vec::new();
-    for event in events(&desk.path("data/export")) {
+    for event in events::<Gas>(&desk.path("data/export")) {
         let Some(Fact::Frozen(window)) = event.fact() else { continue };
         // The manifest begins with the root seed, behind a version and a length.
         digests
@@ -326,10 +326,10 @@ fn shared_a_follower_sets_its_leaders_weights_and_keeps_the_last_good_ones_when_
     let mut subnet = Subnet::running();
     subnet.crown("bob", "resnet");
     subnet.stop();
-    Forgery::of(&subnet.desk).publish("site");
+    <Forgery>::of(&subnet.desk).publish("site");
     let (server, leader, follower) = (host(subnet.desk.path("site")), dev_hotkey("validator"), dev_hotkey("dave"));
     let mut burning =
-        Forgery::of(&subnet.desk).then(Observation::ordered(Order::Burn(true), "none of it is decided on"));
+        <Forgery>::of(&subnet.desk).then(Observation::ordered(Order::Burn(true), "none of it is decided on"));
     burning.publish("bad");
     burning = burning.decide_again();
     burning.publish("mended");

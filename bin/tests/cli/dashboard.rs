@@ -18,7 +18,7 @@ use crate::{
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
-struct Served(Child, String);
+pub struct Served(Child, pub String);
 
 impl Served {
     /// Bob reigns with a model named in markup, and running `s.toml` again crowns `resnet`.
@@ -29,12 +29,16 @@ impl Served {
         desk.write("s.toml", format!("{HEAD}until = 50\n{script}"));
         desk.run("simulate s.toml --data data").exits(0);
         desk.write("s.toml", format!("{HEAD}{script}"));
+        Self::of(desk)
+    }
+
+    pub fn of(desk: &Desk) -> Self {
         let mut child = desk.command("serve data --listen 127.0.0.1:0 --json").stdout(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self(child, serde_json::from_str::<Value>(&line).unwrap()["dashboard"].as_str().unwrap().into())
     }
 
-    fn get(&self, path: &str) -> (u16, Value) {
+    pub fn get(&self, path: &str) -> (u16, Value) {
         let mut response = regnal_web::agent().get(format!("{}{path}", self.1)).call().unwrap();
         (response.status().as_u16(), serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap())
     }

@@ -148,7 +148,7 @@ fn a_commitment_that_makes_the_rules_panic_is_named_and_can_be_quarantined() {
     let desk = Desk::furnished();
     eventful(&desk, "until = 5\n");
     desk.run(SIMULATE).exits(0);
-    let (mut state, [innocent, culprit]) = (Forgery::of(&desk).state(), ["bob", "eve"].map(dev_hotkey));
+    let (mut state, [innocent, culprit]) = (<Forgery>::of(&desk).state(), ["bob", "eve"].map(dev_hotkey));
     let next =
         |state: &State<Gas>| Header { number: state.chain().block() + Blocks(1), ..*state.chain().head().unwrap() };
     // A blocked hotkey's commitment is refused, and so told of, in its own block.

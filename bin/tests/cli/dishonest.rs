@@ -60,7 +60,7 @@ fn with_outputs(honest: &Forgery, change: impl Fn(&mut Outputs)) -> (usize, Vec<
 #[test]
 fn false_decisions_are_pinpointed() {
     let desk = honest();
-    let honest = Forgery::of(&desk);
+    let honest = <Forgery>::of(&desk);
     assert_eq!(honest.audit("", 0)["findings"], serde_json::json!([]));
     assert_eq!(honest.clone().decide_again().events, honest.events);
 
@@ -116,7 +116,7 @@ fn false_decisions_are_pinpointed() {
 #[test]
 fn what_a_cheat_would_hide_is_found_or_noted() {
     let desk = honest();
-    let honest = Forgery::of(&desk);
+    let honest = <Forgery>::of(&desk);
     let notes = |forgery: &Forgery| forgery.audit("", 0)["notes"].to_string();
     assert!(notes(&honest).contains("crown.margin from 0.01 to 0.5"));
 
@@ -167,7 +167,7 @@ fn what_a_cheat_would_hide_is_found_or_noted() {
 #[test]
 fn false_observations_are_pinpointed() {
     let desk = honest();
-    let honest = Forgery::of(&desk);
+    let honest = <Forgery>::of(&desk);
     let report = honest.audit("--rerun 40 --store data/simulation/packages", 0);
     assert_eq!((report["reruns"].as_array().unwrap().len(), &report["reruns"][0]["mismatches"]), (3, &0.into()));
 
@@ -215,7 +215,7 @@ fn false_observations_are_pinpointed() {
 #[test]
 fn two_histories_are_caught_by_memory_by_comparison_and_by_a_receipt() {
     let desk = honest();
-    let (honest, pause) = (Forgery::of(&desk), |reason| Observation::ordered(Order::Pause, reason));
+    let (honest, pause) = (<Forgery>::of(&desk), |reason| Observation::ordered(Order::Pause, reason));
     honest.publish("early");
     honest.clone().then(pause("for one auditor")).publish("one");
     honest.clone().then(pause("for another")).then(Observation::ordered(Order::Resume, "and more")).publish("other");
@@ -261,7 +261,7 @@ fn shared_an_archive_node_shows_what_was_left_out_or_invented() {
     assert!(read == to - from && second["counts"]["checkpoints"].as_u64() > Some(3), "{second}");
 
     // Each forgery ends before the next anchor, which would give it away with no archive at all.
-    let (honest, bob) = (Forgery::of(&subnet.desk), dev_hotkey("bob"));
+    let (honest, bob) = (<Forgery>::of(&subnet.desk), dev_hotkey("bob"));
     let forge = |is_it: &dyn Fn(&Change) -> bool, change: &dyn Fn(&mut Vec<Change>), is_cut: bool| {
         let at = honest.position(
             |event| matches!(event, Event::Observed(Observation::Block { changes, .. }) if changes.iter().any(is_it)),

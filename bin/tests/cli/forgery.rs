@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use regnal_actors::{Secret, chain::Embedded};
 use regnal_chain::wallet::Signer;
-use regnal_events::{Event, Observation, State, codec, gas::Gas};
+use regnal_events::{Event, Observation, Rulebook, State, codec, gas::Gas};
 use regnal_storage::{
     Batch, Files, Frontier, History, Notary,
     export::{Folder, Writer},
@@ -16,26 +16,26 @@ use serde_json::Value;
 use crate::common::{Desk, files};
 
 #[derive(Clone)]
-pub struct Forgery<'a> {
+pub struct Forgery<'a, R: Rulebook = Gas> {
     desk: &'a Desk,
-    pub events: Vec<Event<Gas>>,
+    pub events: Vec<Event<R>>,
 }
 
-pub fn events(log: &Path) -> Vec<Event<Gas>> {
+pub fn events<R: Rulebook>(log: &Path) -> Vec<Event<R>> {
     let mut events = Vec::new();
     let keep = |index, bytes: &[u8]| decode(index, bytes).map(|event| events.push(event));
     read(&History::on_disk(log).unwrap().export, Frontier::default(), None, keep).unwrap();
     events
 }
 
-impl<'a> Forgery<'a> {
+impl<'a, R: Rulebook> Forgery<'a, R> {
     /// Begins as a copy of the log in `data`.
     pub fn of(desk: &'a Desk) -> Self {
         Self { desk, events: events(&desk.path("data/export")) }
     }
 
     #[track_caller]
-    pub fn position(&self, is_it: impl Fn(&Event<Gas>) -> bool) -> usize {
+    pub fn position(&self, is_it: impl Fn(&Event<R>) -> bool) -> usize {
         self.events.iter().position(is_it).expect("the honest log has such an event")
     }
 
@@ -51,13 +51,13 @@ impl<'a> Forgery<'a> {
         self
     }
 
-    pub fn state(&self) -> State<Gas> {
+    pub fn state(&self) -> State<R> {
         let mut state = State::from_genesis(self.events[0].clone()).unwrap();
         self.events.iter().for_each(|event| state.apply(event));
         state
     }
 
-    pub fn then(mut self, observation: Observation<Gas>) -> Self {
+    pub fn then(mut self, observation: Observation<R>) -> Self {
         self.events.push(Event::Observed(observation));
         self
     }
@@ -73,7 +73,7 @@ impl<'a> Forgery<'a> {
             Err(_) => (fs::read(self.desk.path("data/simulation/secret")).unwrap(), Embedded::VALIDATOR, None),
         };
         let (secret, signer) = (Secret(codec::unseal(&secret).unwrap()), Signer::development(name));
-        secret.notary("gas").vouched(signer.hotkey(), netuid, |text| signer.sign(text))
+        secret.notary(R::NAME).vouched(signer.hotkey(), netuid, |text| signer.sign(text))
     }
 
     pub fn publish(&self, name: &str) {
@@ -83,7 +83,7 @@ impl<'a> Forgery<'a> {
         batch.iter().for_each(|event| frontier.push(event));
         _ = fs::remove_dir_all(&out);
         Writer::open(&out, notary.identity()).unwrap().append(&batch, &notary.attest(frontier.checkpoint())).unwrap();
-        for folder in [Folder::Evidence, Folder::Samples, Folder::Packages]
+        for folder in [Folder::Evidence, Folder::Samples, Folder::Packages, Folder::Sealed]
             .into_iter()
             .filter(|folder| folder.of(&honest).exists())
         {

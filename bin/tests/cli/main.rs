@@ -19,6 +19,7 @@ mod hostile;
 mod miner;
 mod node;
 mod operator;
+mod reax;
 mod researcher;
 mod sdk;
 mod statistics;

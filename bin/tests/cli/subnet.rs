@@ -81,11 +81,15 @@ impl Subnet {
     }
 
     pub fn init(&self, more: &str) -> Ran {
+        self.init_with(&format!("--suite week-1.yaml --store store {more}"))
+    }
+
+    pub fn init_with(&self, options: &str) -> Ran {
         let [first, second] = self.endpoints.each_ref().map(Endpoint::url);
-        let ran = self.desk.run(&format!(
-            "init --netuid 34 --network {first} --network {second} --hotkey keys/validator --suite week-1.yaml --store store {more}"
-        ));
-        self.edit("# crown.margin = 0.01", &format!("schedule.weights_every = {TEMPO}\nschedule.retry_after = 1"));
+        let ran = self
+            .desk
+            .run(&format!("init --netuid 34 --network {first} --network {second} --hotkey keys/validator {options}"));
+        self.edit("\n[set]\n", &format!("\n[set]\nschedule.weights_every = {TEMPO}\nschedule.retry_after = 1\n"));
         self.edit("# deadline_seconds = 20", "deadline_seconds = 2");
         self.edit("# reserve_gib = 2", "reserve_gib = 0");
         self.edit("# anchor = true", "anchor = false");

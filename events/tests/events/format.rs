@@ -1,47 +1,21 @@
 //! The stored format must not change by accident.
 
-use std::{collections::BTreeMap, env, fs};
-
 use regnal_events::{
     Event,
     codec::{self, Error, decode, encode},
     gas::{Gas, Tally, metrics::Metrics},
 };
 
-use crate::{histories::history, subnet::Subnet};
-
-/// Holds one event of each kind, as hex and as JSON. `REGNAL_BLESS=1` writes it again.
-const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/events/golden.tsv");
-
-/// The names of the variants in an event.
-fn kind(event: &Event<Gas>) -> String {
-    let text = serde_json::to_string(event).unwrap();
-    let is_variant =
-        |word: &&str| word.starts_with(char::is_uppercase) && word.contains(char::is_lowercase) && *word != "NaN";
-    text.split('"').filter(is_variant).collect::<Vec<_>>().join(".")
-}
+use crate::{golden, histories::history, subnet::Subnet};
 
 #[test]
 fn stored_events_keep_their_bytes_and_their_meaning() {
-    if env::var_os("REGNAL_BLESS").is_some() {
+    golden::check(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/events/golden.tsv"), || {
         let mut ownerless = Subnet::new();
         ownerless.deregister("owner");
         ownerless.block(vec![regnal_events::chain::Change::WeightsApplied(vec![(regnal_events::Uid(3), 65535)])]);
-        let events = (0..300).flat_map(|seed| history(seed).log).chain(ownerless.log);
-        let line = |event| {
-            (kind(&event), format!("{}\t{}\n", hex::encode(encode(&event)), serde_json::to_string(&event).unwrap()))
-        };
-        fs::write(GOLDEN, events.map(line).collect::<BTreeMap<_, _>>().into_values().collect::<String>()).unwrap();
-    }
-    let golden = fs::read_to_string(GOLDEN).unwrap();
-    assert!(golden.lines().count() > 40);
-    for (bytes, meaning) in golden.lines().map(|line| line.split_once('\t').unwrap()) {
-        let event: Event<Gas> = decode(&hex::decode(bytes).unwrap()).unwrap();
-        assert_eq!(
-            (hex::encode(encode(&event)).as_str(), serde_json::to_string(&event).unwrap().as_str()),
-            (bytes, meaning)
-        );
-    }
+        (0..300).flat_map(|seed| history(seed).log).chain(ownerless.log).collect()
+    });
 }
 
 #[test]

@@ -3,6 +3,7 @@ mod crown;
 mod entry;
 mod faults;
 mod format;
+mod golden;
 mod histories;
 mod orders;
 #[path = "../../../vectors/read.rs"]

@@ -8,7 +8,9 @@ export function timeline(runs, reigns, versions, now) {
   const first = Math.min(...runs.map((run) => run.block));
   const [scores, notch] = [runs.map((run) => run.score), terms.top / 20];
   const below = Math.floor(Math.min(...scores) / notch - 0.2) * notch;
-  const [lowest, highest] = terms.has_standing_scores ? [Math.max(0, below), terms.top] : [below, Math.ceil(Math.max(...scores) / notch + 0.2) * notch];
+  const [lowest, highest] = terms.has_standing_scores
+    ? [Math.max(0, below), terms.top]
+    : [below, Math.ceil(Math.max(...scores) / notch + 0.2) * notch];
   const [x, y] = [scale(first, now, 56, width - 12), scale(lowest, highest, floor, 24)];
   const label = (left, top, text, anchor = "start") =>
     element("text", { x: left, y: top, "text-anchor": anchor }, text);
@@ -60,7 +62,11 @@ export function timeline(runs, reigns, versions, now) {
       cy: y(run.score),
       r: isKing ? 6 : runs.length > 200 ? 2.5 : 4.5,
     };
-    const dot = element("circle", shape, element("title", {}, `${run.model}: ${score(run.score)} on ${terms.window} ${run.version}`));
+    const dot = element(
+      "circle",
+      shape,
+      element("title", {}, `${run.model}: ${score(run.score)} on ${terms.window} ${run.version}`),
+    );
     dot.addEventListener("click", () => location.assign(`#/runs/${run.event}`));
     return dot;
   });

@@ -52,7 +52,11 @@ async function kings(summary, _, query) {
     return card(
       `Scores and reigns in the ${lane} lane`,
       timeline(own, reigned, versions, summary.block),
-      soft(terms.has_standing_scores ? "Gold marks kings. A dashed line begins a benchmark version, and scores across one are not comparable." : "Gold marks champions. Each draw has items of its own, so only scores on one draw are paired."),
+      soft(
+        terms.has_standing_scores
+          ? "Gold marks kings. A dashed line begins a benchmark version, and scores across one are not comparable."
+          : "Gold marks champions. Each draw has items of its own, so only scores on one draw are paired.",
+      ),
     );
   });
   const bars = summary.kings
@@ -67,7 +71,9 @@ async function kings(summary, _, query) {
   const reignRow = (reign) => [
     reign.model,
     hotkey(reign.hotkey),
-    reign.adopted ? "adopted" : `${score(reign.score)} (${terms.window} ${reign.window})${reign.voided ? ", voided" : ""}`,
+    reign.adopted
+      ? "adopted"
+      : `${score(reign.score)} (${terms.window} ${reign.window})${reign.voided ? ", voided" : ""}`,
     when(reign.from_block, reign.from_utc),
     reign.to_block == null ? "now" : when(reign.to_block, reign.to_utc),
   ];
@@ -124,10 +130,26 @@ async function leaderboard(summary, _, query) {
 }
 
 function onDraw(feedback, rivals) {
-  const areas = feedback.areas.map((of) => [of.area, bar(of.score / 100), score(of.score), score(of.rival), score(of.points_lost)]);
-  const others = rivals.map((of) => [of.model, of.role, score(of.score), `${score(of.gain)} ± ${score(of.se)}`, of.bits.toFixed(4)]);
+  const areas = feedback.areas.map((of) => [
+    of.area,
+    bar(of.score / 100),
+    score(of.score),
+    score(of.rival),
+    score(of.points_lost),
+  ]);
+  const others = rivals.map((of) => [
+    of.model,
+    of.role,
+    score(of.score),
+    `${score(of.gain)} ± ${score(of.se)}`,
+    of.bits.toFixed(4),
+  ]);
   return [
-    row(tile("Score", score(feedback.score)), tile("Competence", score(feedback.competence)), tile("Gain over the best other", score(feedback.gain), feedback.rival)),
+    row(
+      tile("Score", score(feedback.score)),
+      tile("Competence", score(feedback.competence)),
+      tile("Gain over the best other", score(feedback.gain), feedback.rival),
+    ),
     card("By area", table(["Area", "", "Score", "Best other model", "Points lost"], areas)),
     card("Against the draw's other models", table(["Model", "As", "Score", "Gain", "Divergence in bits"], others)),
   ];

@@ -19,7 +19,16 @@ export const link = (path, text) => element("a", { href: `#/${path}` }, text);
 export const hotkey = (address) => link(`hotkeys/${address}`, `${address.slice(0, 8)}…`);
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 /** The rulebook's words and constants, from the latest summary. */
-export const terms = { window: "", king: "", decimals: 0, top: 1, margin: 0, has_standing_scores: true, stages: [""], next_slot: "" };
+export const terms = {
+  window: "",
+  king: "",
+  decimals: 0,
+  top: 1,
+  margin: 0,
+  has_standing_scores: true,
+  stages: [""],
+  next_slot: "",
+};
 export const score = (value) => value?.toFixed(terms.decimals) ?? "–";
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
 export const title = (text) => element("h1", {}, text);
