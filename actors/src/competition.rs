@@ -6,11 +6,13 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use regnal_chain::wallet::Signer;
 use regnal_config::{Adoption, Scenario, Start};
 use regnal_engine::Progress;
-use regnal_events::{Block, Digest, Hotkey, Rulebook, Seconds, Time, evidence::Seal, reax::Revision};
+use regnal_events::{Block, Digest, Hotkey, Rulebook, Seconds, Time, codec, evidence::Seal, reax::Revision};
 use regnal_storage::{DataDir, Notary};
+use serde::de::DeserializeOwned;
 
 use crate::{
     Secret, Sharing, Timings, View,
@@ -23,6 +25,10 @@ use crate::{
 pub trait Competition: Rulebook {
     /// Whether it needs devices, a suite and a source of packages.
     const RUNS_MODELS: bool = true;
+    /// Whether a node is of no use without a suite.
+    const NEEDS_SUITE: bool = Self::RUNS_MODELS;
+    /// Whether a run's time is scored, so that all must have the same device, one at a time.
+    const IS_TIMED: bool = false;
 
     fn fetch(surroundings: &Surroundings, latest: &dyn Fn() -> View<Self>, job: &Self::Fetch) -> Result<Self::Fact>;
     fn freeze(surroundings: &Surroundings, job: &Self::Freeze) -> Result<Self::Fact>;
@@ -62,6 +68,16 @@ pub struct Cast {
     pub directives: Vec<(Block, Directive)>,
     /// Files that leave the host.
     pub removals: Vec<(Block, PathBuf)>,
+}
+
+pub(crate) fn read_evidence<T: DeserializeOwned>(data: &DataDir, digest: &Digest) -> Result<T> {
+    let missing = || {
+        format!(
+            "{} is missing; put it back from a backup, or give it up with `regnal restore`",
+            data.evidence().path(digest).display()
+        )
+    };
+    Ok(codec::decode(&data.evidence().get(digest)?.with_context(missing)?)?)
 }
 
 /// A reason can quote a miner's text, and the log keeps it for ever.
@@ -110,6 +126,8 @@ pub struct Surroundings {
     pub shelf: Shelf,
     pub sandbox: Sandbox,
     pub notary: Notary,
+    /// For requests to miners. Transactions are signed elsewhere.
+    pub signer: Option<Arc<Signer>>,
     pub sharing: Sharing,
     /// What to call the hotkeys that have names.
     pub names: BTreeMap<Hotkey, String>,

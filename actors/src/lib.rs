@@ -29,6 +29,7 @@ mod submissions;
 mod timings;
 pub mod validator;
 mod windows;
+pub mod witness;
 pub mod worker;
 
 pub use competition::{Cast, Competition, Directive, Notice, Surroundings};

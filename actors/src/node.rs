@@ -72,7 +72,10 @@ impl<R: Competition, C: Chain> Node<R, C> {
         let (known, (shown, view)) = (court.now.state.chain().clone(), watch::channel(court.now.clone()));
         let context = Context::<Crown<R>>::new();
         let reports = context.address().downgrade().recipient();
-        let workers = devices.into_iter().map(|device| Worker::start(device, surroundings.clone()));
+        let workers = devices
+            .into_iter()
+            .take(if R::IS_TIMED { 1 } else { usize::MAX })
+            .map(|device| Worker::start(device, surroundings.clone()));
         let windows = Windows::new(surroundings.clone(), reports.clone(), workers.collect()).start();
         let outbox =
             Outbox { chain: chain.clone(), crown: reports.clone(), export: surroundings.data.export() }.start();

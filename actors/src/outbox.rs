@@ -24,6 +24,7 @@ pub struct Post(pub JobKey, pub Errand);
 pub enum Errand {
     Sign { chosen_at: Block, row: Vec<Weight> },
     Anchor,
+    Announce(String),
     Send(Transaction),
 }
 
@@ -44,8 +45,9 @@ impl<R: Rulebook, C: Chain> Handler<Post> for Outbox<R, C> {
                 },
                 Errand::Anchor => {
                     let anchor = Export::attested_in(&export)?.anchor();
-                    Observation::Anchoring(chain.sign_commitment(anchor.to_string().as_bytes()).await?)
+                    Observation::Committing(chain.sign_commitment(anchor.to_string().as_bytes()).await?)
                 }
+                Errand::Announce(text) => Observation::Committing(chain.sign_commitment(text.as_bytes()).await?),
                 Errand::Send(transaction) => {
                     chain.send(&transaction).await?.map_err(Unfit)?;
                     Observation::Sent(transaction.hash())

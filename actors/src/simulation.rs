@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use regnal_chain::wallet::Signer;
 use regnal_config::Scenario;
 use regnal_engine::DeviceId;
-use regnal_events::{Block, Digest, Hotkey, Observation, Order, State, codec};
+use regnal_events::{Block, Digest, Hotkey, Observation, Order, Role, State, codec};
 use regnal_storage::{DataDir, Log, durable};
 
 use crate::{
@@ -59,13 +59,15 @@ impl Simulation {
         durable::create_dir(&host)?;
         script.add_cast(&scenario, R::cast(&scenario, &host)?, &data, &secret)?;
         script.add_remarks(&scenario)?;
-        let chain = Embedded::open(data.simulation().join("weights"))?;
+        let chain = Embedded::open(data.simulation().join("transactions"))?;
+        R::WATCHES_PEERS.then(|| chain.stake_validator());
 
         let validator = Signer::development(Embedded::VALIDATOR);
         let surroundings = Arc::new(Surroundings {
             notary: Secret::of_simulation(&data)?
                 .notary(R::NAME)
                 .vouched(validator.hotkey(), None, |text| validator.sign(text)),
+            signer: None,
             sharing: Sharing { sample_bytes: u64::MAX, packages: scenario.publish_packages },
             sandbox: Sandbox::new(program, Bounds::usual()),
             shelf: Shelf::new(data.clone(), BUDGET),
@@ -170,11 +172,21 @@ impl<R: Competition> Script<R> {
         let last_block = scenario.last_block();
         loop {
             let mut given = opened.1.as_ref().map_or(0, State::orders);
+            // Rules that count validators' votes must know which are this node's.
+            let role = Role { validator: Some(dev_hotkey(Embedded::VALIDATOR)), ..Role::default() };
+            let role = (R::WATCHES_PEERS && opened.1.is_none()).then_some(Observation::Configured(role));
             let origin = opened.1.map_or_else(
                 || scenario.rules_after::<R>(0).map(Origin::New),
                 |state| Ok(Origin::Logged(state.into())),
             )?;
-            let node = Node::start(opened.0, origin, Vec::from_iter(opened.2), chain.clone(), settings.clone()).await?;
+            let node = Node::start(
+                opened.0,
+                origin,
+                opened.2.into_iter().chain(role).collect(),
+                chain.clone(),
+                settings.clone(),
+            )
+            .await?;
             loop {
                 node.catch_up().await?;
                 while let Some((_, order)) = self.orders.get(given).filter(|(block, _)| *block <= head) {

@@ -65,7 +65,7 @@ impl Audit {
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let blocks_read = runtime.block_on(async {
-            let read = self.compare_blocks(archive, subnet, known.unwrap_or_default(), &blocks, progress).await?;
+            let read = self.compare_blocks::<R>(archive, subnet, known.unwrap_or_default(), &blocks, progress).await?;
             self.check_the_present(archive, subnet, &state).await.map(|()| read)
         });
         let blocks_read = blocks_read.context("the archive node cannot be read")?;
@@ -76,7 +76,7 @@ impl Audit {
         Ok(())
     }
 
-    async fn compare_blocks(
+    async fn compare_blocks<R: Rulebook>(
         &mut self,
         archive: &Archive,
         subnet: Subnet,
@@ -89,7 +89,7 @@ impl Audit {
         let (total, mut read, findings) = (last.header.number.since(start).0 + 1, 0, &mut self.report.findings);
         for span in blocks.chunk_by(|a, b| a.validator == b.validator) {
             let logged: BTreeMap<_, _> = span.iter().map(|block| (block.header.number, block)).collect();
-            let (chain, end) = (connect(archive, subnet, span[0].validator), span[span.len() - 1].header.number);
+            let (chain, end) = (connect::<R>(archive, subnet, span[0].validator), span[span.len() - 1].header.number);
             let finalized = chain.finalized(Block(0)).await?;
             if finalized < end {
                 let beyond = logged.range(finalized + Blocks(1)..).next().map_or(0, |(_, block)| block.event);
@@ -125,7 +125,7 @@ impl Audit {
         state: &State<R>,
     ) -> Result<()> {
         let (role, origin) = (state.role(), self.history.attested().identity.origin().to_owned());
-        let chain = connect(archive, subnet, role.validator);
+        let chain = connect::<R>(archive, subnet, role.validator);
         let (claimed, finalized) = (state.chain().caught_up_at(), chain.finalized(Block(0)).await?);
         if !state.chain().is_caught_up() && claimed > finalized + ARCHIVE_LAG {
             self.find(format!(
@@ -152,10 +152,18 @@ impl Audit {
     }
 }
 
-fn connect(archive: &Archive, subnet: Subnet, validator: Option<Hotkey>) -> Subtensor {
+fn connect<R: Rulebook>(archive: &Archive, subnet: Subnet, validator: Option<Hotkey>) -> Subtensor {
     let Subnet { genesis, netuid, mechanism, .. } = subnet;
     let (endpoints, hotkey) = (archive.endpoints.clone(), validator.unwrap_or(Hotkey([0; 32])));
-    Subtensor::new(Settings { endpoints, deadline: DEADLINE, genesis: Some(genesis), netuid, mechanism, hotkey })
+    Subtensor::new(Settings {
+        endpoints,
+        deadline: DEADLINE,
+        genesis: Some(genesis),
+        netuid,
+        mechanism,
+        hotkey,
+        watches_peers: R::WATCHES_PEERS,
+    })
 }
 
 /// How the log differs from a block of the chain. `next` is the first logged block from there on.

@@ -1,7 +1,7 @@
 //! Every decision follows from the observations, and every measurement from its evidence.
 
 use anyhow::Result;
-use regnal_config::PRESETS;
+use regnal_config::{PRESETS, Preset};
 use regnal_events::{
     Anchor, Block, Event, Observation, Rulebook, State,
     audit::{Auditor, Conclusion, Finding, Note},
@@ -119,8 +119,9 @@ impl Audit {
 
 /// Decisions are derived from the log's own rules, so an auditor must know if those are unusual.
 fn note_on_rules<R: Rulebook>(rulebook: &R) -> Option<Note> {
-    let preset = PRESETS.iter().find(|preset| preset.rulebook == R::NAME)?;
-    let changes = rule_changes(&preset.rules::<R>([]).ok()?, rulebook.rules());
+    let against =
+        |preset: &'static Preset| Some((preset, rule_changes(&preset.rules::<R>([]).ok()?, rulebook.rules())));
+    let (preset, changes) = PRESETS.iter().filter_map(against).min_by_key(|(_, changes)| changes.len())?;
     let text = format!("The log begins with the rules `{}`, but changes {}", preset.name, changes.join(", "));
     (!changes.is_empty()).then_some(Note { event: 0, block: Block(0), kind: "rules", text, gained: Vec::new() })
 }

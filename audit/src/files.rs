@@ -60,7 +60,7 @@ impl<'a> FileCheck<'a> {
 
     /// False if the evidence is not at hand, and need not be.
     fn verify<R: Rulebook>(&mut self, rulebook: &R, fact: &R::Fact, sealed: &Sealed) -> Result<bool> {
-        if sealed.content == Content::Sketch {
+        if sealed.content == Content::Other {
             return Ok(self.history.evidence(self.inventory, &sealed.seal, &sealed.digest)?.is_some());
         }
         let list = if let Content::Outputs { samples, .. } = sealed.content { samples } else { sealed.digest };
@@ -87,7 +87,7 @@ impl<'a> FileCheck<'a> {
                 );
                 rulebook.verify(fact, sealed, samples, samples)
             }
-            Content::Outputs { .. } | Content::Sketch => {
+            Content::Outputs { .. } | Content::Other => {
                 let Some(outputs) = self.history.evidence(self.inventory, &sealed.seal, &sealed.digest)? else {
                     return Ok(false);
                 };

@@ -17,6 +17,7 @@ mod rulebooks;
 mod running;
 #[cfg(feature = "node")]
 mod validating;
+mod witness;
 
 use std::{io, process::ExitCode};
 
@@ -65,6 +66,9 @@ enum Command {
     /// Pools, approvals, copies, feedback and slots under the rules of REAX
     #[command(subcommand)]
     Reax(reax::Command),
+    /// Clips, generated videos and a miner's server under the rules of Witness
+    #[command(subcommand)]
+    Witness(witness::Command),
     /// Measure the log or a model on this machine
     #[command(subcommand)]
     Bench(bench::Command),
@@ -77,7 +81,7 @@ impl Command {
     fn is_service(&self) -> bool {
         match self {
             #[cfg(feature = "node")]
-            Self::Validating(validating::Command::Run(_)) => true,
+            Self::Validating(validating::Command::Run(_)) | Self::Witness(witness::Command::Serve(_)) => true,
             _ => false,
         }
     }
@@ -93,6 +97,7 @@ impl Command {
             Self::Reading(command) => command.run(output),
             Self::Serve(serve) => serve.run(output),
             Self::Reax(command) => command.run(output),
+            Self::Witness(command) => command.run(output),
             Self::Bench(command) => command.run(output),
             #[cfg(feature = "node")]
             Self::DemoMedia(media) => media.run(),

@@ -18,9 +18,13 @@ pub fn cache() -> Result<PathBuf> {
     xdg("XDG_CACHE_HOME", ".cache").context("there is no home folder for the cache; set XDG_CACHE_HOME")
 }
 
-/// For what audits remember.
+/// For what cannot.
+pub fn state() -> Option<PathBuf> {
+    xdg("XDG_STATE_HOME", ".local/state")
+}
+
 pub fn audits() -> Option<PathBuf> {
-    Some(xdg("XDG_STATE_HOME", ".local/state")?.join("audits"))
+    Some(state()?.join("audits"))
 }
 
 /// A data directory, an export or a URL.

@@ -5,12 +5,11 @@ use regnal_config::{Override, Preset};
 use regnal_events::{
     Rulebook,
     gas::{self, Gas},
-    reax::{self, Reax},
 };
 
 #[derive(clap::Args)]
 pub struct RuleArgs {
-    /// The preset of rules: gas or reax
+    /// The preset of rules: gas, reax or witness
     #[arg(long, default_value = "gas")]
     rules: Preset,
     /// Change one of its constants, such as score.composition.holdout=0
@@ -18,10 +17,10 @@ pub struct RuleArgs {
     set: Vec<Override>,
 }
 
-/// For a command that only REAX has.
+/// For a command that only one rulebook has.
 #[derive(clap::Args)]
 pub struct SetArgs {
-    /// Change one of the preset's constants, such as copies.cosine=0.95
+    /// Change one of the preset's constants
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<Override>,
 }
@@ -32,13 +31,13 @@ impl RuleArgs {
     }
 
     /// `None` under other rules.
-    pub fn reax(&self) -> Result<Option<reax::Rules>> {
-        Ok((self.rules.rulebook == Reax::NAME).then(|| self.rules.rules::<Reax>(&self.set)).transpose()?)
+    pub fn under<R: Rulebook>(&self) -> Result<Option<R::Rules>> {
+        Ok((self.rules.rulebook == R::NAME).then(|| self.rules.rules::<R>(&self.set)).transpose()?)
     }
 }
 
 impl SetArgs {
-    pub fn reax(&self) -> Result<reax::Rules> {
-        Ok(Reax::NAME.parse::<Preset>()?.rules::<Reax>(&self.set)?)
+    pub fn of<R: Rulebook>(&self) -> Result<R::Rules> {
+        Ok(R::NAME.parse::<Preset>()?.rules::<R>(&self.set)?)
     }
 }

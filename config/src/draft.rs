@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, path::PathBuf};
 
-use regnal_events::{Block, Digest, Hotkey, Rulebook, reax::Reax};
+use regnal_events::{Block, Digest, Hotkey, Rulebook, reax::Reax, witness::Witness};
 use toml::Value;
 
 use crate::{Adoption, Preset};
@@ -39,9 +39,17 @@ impl Draft {
         if adopt.is_empty() {
             adopt = "# [[start.adopt]]\n# lane = \"image\"\n# places = [\"5Grw...\", \"5FHn...\"]\n# package = \"king.zip\"\n".into();
         }
-        let is_reax = self.rules.rulebook == Reax::NAME;
-        let example =
-            if is_reax { "# awards.source = \"https://example.org/approvals.json\"" } else { "# crown.margin = 0.01" };
+        // Under Witness the first block is a rule, which all nodes share.
+        let activation = self.start_block.filter(|_| self.rules.rulebook == Witness::NAME);
+        // A draw and an inspection of REAX each hold two models of up to 68 GiB, and champions should stay too.
+        let (suite, example, cache) = match self.rules.rulebook {
+            Reax::NAME => {
+                ("\"pool.toml\"", "# awards.source = \"https://example.org/approvals.json\"", Some(600.into()))
+            }
+            Witness::NAME => ("\"evaluator.toml\"", "# prompts.model = { file = \"prompt.txt\" }", None),
+            _ => ("\"suite.yaml\"", "# crown.margin = 0.01", None),
+        };
+        let example = activation.map_or(example.into(), |block| format!("windows.activation_block = {block}"));
         format!(
             include_str!("node.toml.in"),
             rules = Value::from(self.rules.name),
@@ -51,13 +59,15 @@ impl Draft {
             genesis = line("genesis", self.genesis.map(|genesis| genesis.to_string().into()), "\"64 hex digits\""),
             hotkey = path(&self.hotkey),
             store = line("store", self.store.clone().map(Value::from), "\"s3://bucket/prefix\""),
-            block = line("block", self.start_block.map(|block| Value::from(block.0 as i64)), "9000000"),
-            suite =
-                line("suite", self.suite.as_ref().map(path), if is_reax { "\"pool.toml\"" } else { "\"suite.yaml\"" }),
+            block = line(
+                "block",
+                self.start_block.filter(|_| activation.is_none()).map(|block| Value::from(block.0 as i64)),
+                "9000000"
+            ),
+            suite = line("suite", self.suite.as_ref().map(path), suite),
             adopt = adopt,
-            // A draw and an inspection each hold two models of up to 68 GiB, and champions should stay too.
-            cache = line("cache_gib", is_reax.then(|| 600.into()), "200"),
-            set = self.leader.as_ref().map_or(example.into(), |(url, hotkey)| format!(
+            cache = line("cache_gib", cache, "200"),
+            set = self.leader.as_ref().map_or(example, |(url, hotkey)| format!(
                 "leader.url = {}\nleader.hotkey = \"{hotkey}\"",
                 Value::from(url.as_str())
             )),

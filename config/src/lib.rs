@@ -1,6 +1,7 @@
 //! Typed settings: presets, overrides, scenarios and a node's configuration.
 
 mod draft;
+mod evaluator;
 mod file;
 mod node;
 mod pool;
@@ -8,6 +9,7 @@ mod preset;
 mod scenario;
 
 pub use draft::Draft;
+pub use evaluator::{Backend, Catalogue, EvaluatorFile, Listing, Service, Spending};
 pub use node::{Adoption, ChainConfig, Mode, Models, Monitor, NodeConfig, Publish, Start, Store, Wallet, Worker};
 pub use pool::{PoolFile, read_items};
 pub use preset::{Override, PRESETS, Preset};

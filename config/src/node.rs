@@ -1,7 +1,6 @@
 //! A validator's configuration. `regnal init` writes one with a comment on every key.
 
 use std::{
-    env,
     net::SocketAddr,
     path::{Path, PathBuf},
     str::FromStr,
@@ -155,12 +154,8 @@ impl NodeConfig {
         let optional = [&mut config.wallet.password_file, &mut config.models.hub_token_file, &mut config.start.suite];
         let packages = config.start.adopt.iter_mut().map(|adoption| &mut adoption.package);
         let paths = optional.into_iter().chain(packages).flatten().chain(store);
-        for path in paths.chain([&mut config.data, &mut config.wallet.hotkey]) {
-            *path = match (path.strip_prefix("~"), env::home_dir()) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => dir.join(&*path),
-            };
-        }
+        paths.chain([&mut config.data, &mut config.wallet.hotkey]).for_each(|inner| file::resolve(inner, path));
+        config.set.read_files(dir)?;
         config.check().map_err(|problem| file::at(path, problem))?;
         Ok(config)
     }
@@ -188,6 +183,15 @@ impl NodeConfig {
         }
     }
 
+    /// Where a new history begins. `None` means at the chain's head.
+    pub fn first_block<R: Rulebook>(&self) -> Result<Option<Block>, Error> {
+        match (R::first_block(&self.rules::<R>()?), self.start.block) {
+            (Some(Block(0)), _) => Err(Error("these rules need the block from which all nodes replay the chain; give `regnal init` --start-block, or set `windows.activation_block` under [set]".into())),
+            (Some(first), Some(block)) if first != block => Err(Error(format!("under these rules a history begins at block {first}; remove `start.block`"))),
+            (first, block) => Ok(first.or(block)),
+        }
+    }
+
     pub fn rules<R: Rulebook>(&self) -> Result<R::Rules, Error> {
         self.rules.rules::<R>([&self.set]).map_err(|error| Error(format!("under [set] in the configuration, {error}")))
     }
@@ -209,14 +213,9 @@ impl ChainConfig {
             return Err("a netuid is below 4096, and a mechanism below 16".into());
         }
         for url in &self.endpoints {
-            let is_loopback = match url.host() {
-                Some(Host::Ipv4(address)) => address.is_loopback(),
-                Some(Host::Ipv6(address)) => address.is_loopback(),
-                host => host == Some(Host::Domain("localhost")),
-            };
             match url.scheme() {
                 "wss" => {}
-                "ws" if is_loopback || self.allow_unencrypted => {}
+                "ws" if is_loopback(url) || self.allow_unencrypted => {}
                 "ws" => {
                     return Err(format!(
                         "anyone on the way to {} could forge the chain; use wss://, or set `chain.allow_unencrypted` for a network that you trust",
@@ -227,6 +226,14 @@ impl ChainConfig {
             }
         }
         Ok(())
+    }
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
     }
 }
 

@@ -1,24 +1,33 @@
 //! A rulebook's constants: a preset, with overrides.
 
-use std::str::FromStr;
+use std::{fs, path::Path, str::FromStr};
 
 use regnal_events::Rulebook;
 use serde::{Deserialize, Deserializer, de};
 use toml::{Table, Value};
 
-use crate::Error;
+use crate::{Error, file};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Preset {
     pub name: &'static str,
     pub rulebook: &'static str,
-    text: &'static str,
+    /// Each is laid over those before it.
+    texts: &'static [&'static str],
 }
 
+const WITNESS: &str = include_str!("../presets/witness.toml");
+
 pub const PRESETS: &[Preset] = &[
-    Preset { name: "gas", rulebook: "gas", text: include_str!("../presets/gas.toml") },
-    Preset { name: "reax", rulebook: "reax", text: include_str!("../presets/reax.toml") },
-    Preset { name: "follow", rulebook: "follow", text: include_str!("../presets/follow.toml") },
+    Preset { name: "gas", rulebook: "gas", texts: &[include_str!("../presets/gas.toml")] },
+    Preset { name: "reax", rulebook: "reax", texts: &[include_str!("../presets/reax.toml")] },
+    Preset { name: "witness", rulebook: "witness", texts: &[WITNESS] },
+    Preset {
+        name: "witness-mainnet",
+        rulebook: "witness",
+        texts: &[WITNESS, include_str!("../presets/witness-mainnet.toml")],
+    },
+    Preset { name: "follow", rulebook: "follow", texts: &[include_str!("../presets/follow.toml")] },
 ];
 
 /// New values for some constants, as a TOML table.
@@ -35,11 +44,32 @@ impl Preset {
                 self.name
             )));
         }
-        lay_over::<R>(self.text.parse().expect("presets are TOML"), overrides)
+        let mut layers = self.texts.iter().map(|text| text.parse::<Table>().expect("presets are TOML"));
+        let mut table = layers.next().unwrap_or_default();
+        layers.try_for_each(|layer| merge(&mut table, &layer, ""))?;
+        lay_over::<R>(table, overrides)
     }
 }
 
 impl Override {
+    /// Puts a file's text in place of each `{ file = "PATH" }`. Paths are relative to `dir`.
+    pub(crate) fn read_files(&mut self, dir: &Path) -> Result<(), Error> {
+        fn read(table: &mut Table, dir: &Path) -> Result<(), Error> {
+            for (_, value) in table {
+                let Some(inner) = value.as_table_mut() else { continue };
+                match inner.get("file").and_then(Value::as_str).map(|path| dir.join(path)) {
+                    Some(path) => {
+                        let text = fs::read_to_string(&path).map_err(|error| file::at(&path, error))?;
+                        *value = text.trim_start_matches('\u{feff}').trim_end().replace("\r\n", "\n").into();
+                    }
+                    None => read(inner, dir)?,
+                }
+            }
+            Ok(())
+        }
+        read(&mut self.0, dir)
+    }
+
     /// Rules that a log gives, with each override laid over them.
     pub fn amend<R: Rulebook>(rules: &R::Rules, overrides: &[Self]) -> Result<R::Rules, Error> {
         let table = Table::try_from(rules).map_err(|error| Error(format!("these rules cannot be changed: {error}")))?;

@@ -116,6 +116,12 @@ impl Scenario {
                 )));
             }
         }
+        scenario
+            .rule
+            .iter_mut()
+            .map(|rule| &mut rule.set)
+            .chain([&mut scenario.set])
+            .try_for_each(|set| set.read_files(dir))?;
         scenario.suite.sort_by_key(|suite| suite.block);
         scenario.submit.sort_by_key(|submit| submit.block);
         scenario.rule.sort_by_key(|rule| rule.block);

@@ -13,6 +13,7 @@ mod pass;
 mod resize;
 pub mod steady;
 mod suite;
+pub mod video;
 
 pub use decode::{Image, decode};
 pub use devices::{DeviceChoice, DeviceId, Survey};

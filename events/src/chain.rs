@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    net::SocketAddr,
     ops::Bound::{Excluded, Included},
     sync::Arc,
 };
@@ -62,6 +63,14 @@ pub enum Change {
     Held {
         hotkey: Hotkey,
         tenure: Tenure,
+    },
+    /// The stake of each hotkey that has a validator's permit. For a rulebook that watches its peers,
+    /// it comes in the first block, in the first of each epoch and in any with a commitment.
+    Staked(Vec<(Hotkey, u64)>),
+    /// For such a rulebook: the axon of a hotkey that has just announced one, or committed.
+    Served {
+        hotkey: Hotkey,
+        address: SocketAddr,
     },
 }
 
@@ -260,7 +269,11 @@ impl Chain {
             Change::Held { hotkey, tenure } => _ = Arc::make_mut(&mut self.tenures).insert(hotkey, tenure),
             Change::Committed { hotkey, .. } => _ = self.sealed.remove(&hotkey),
             Change::Sealed(hotkey) => _ = self.sealed.insert(hotkey, self.block()),
-            Change::Revealed { .. } | Change::Included { .. } | Change::WeightsApplied(_) => {}
+            Change::Revealed { .. }
+            | Change::Included { .. }
+            | Change::WeightsApplied(_)
+            | Change::Staked(_)
+            | Change::Served { .. } => {}
         }
     }
 }

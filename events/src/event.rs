@@ -58,8 +58,8 @@ pub enum Observation<R: Rulebook> {
     },
     /// A node of the chain took the live transaction into its pool.
     Sent(Digest),
-    /// A checkpoint is signed as the validator's commitment, and not yet sent.
-    Anchoring(Transaction),
+    /// A checkpoint or an announcement is signed as the validator's commitment, and not yet sent.
+    Committing(Transaction),
     Published(Publication),
     /// The log was brought back from a copy. A discontinuity is the operator's word that events
     /// which had been published are lost, and why.

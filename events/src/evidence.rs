@@ -26,8 +26,8 @@ pub enum Content {
     Samples,
     /// What a package made of the samples in another file.
     Outputs { samples: Digest, count: u64, package: Digest },
-    /// Samples of a model's weights, which are compared with those of other models.
-    Sketch,
+    /// What is checked only together with other files, such as a sketch of weights or a judge's replies.
+    Other,
 }
 
 /// Gives a file of evidence, if it is at hand.

@@ -27,6 +27,8 @@ pub enum Job<R: Rulebook> {
     },
     /// Sign the latest checkpoint as the validator's commitment.
     Anchor,
+    /// Sign this as its commitment.
+    Announce(String),
     Send(Transaction),
     Publish(Vec<Seal>),
 }

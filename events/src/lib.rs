@@ -19,6 +19,7 @@ mod hotkey;
 pub mod jobs;
 mod order;
 mod profile;
+mod python_json;
 pub mod reax;
 mod rulebook;
 pub mod sending;
@@ -29,13 +30,14 @@ mod time;
 mod units;
 pub mod weights;
 mod what_if;
+pub mod witness;
 
 pub use anchor::Anchor;
 pub use digest::Digest;
 pub use event::{Decision, Event, Observation};
 pub use hotkey::Hotkey;
 pub use order::{Order, Quarantine, Role};
-pub use profile::{DeviceKind, Hardware, Profile, Reference};
+pub use profile::{Arithmetic, DeviceKind, Hardware, Profile, Reference};
 pub use rulebook::{Alarm, Names, Need, Reign, Rulebook, Schedule, Stored, Unfit, Waiting};
 pub use signature::{SIGNING_CONTEXT, Signature};
 pub use state::State;
@@ -59,6 +61,10 @@ macro_rules! with_rulebook {
             }
             <$crate::reax::Reax as $crate::Rulebook>::NAME => {
                 type $rulebook = $crate::reax::Reax;
+                $body
+            }
+            <$crate::witness::Witness as $crate::Rulebook>::NAME => {
+                type $rulebook = $crate::witness::Witness;
                 $body
             }
             <$crate::follow::Follow as $crate::Rulebook>::NAME => {

@@ -13,6 +13,14 @@ pub enum DeviceKind {
     Cuda,
 }
 
+/// What the rules ask a language model's products to be made in.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Arithmetic {
+    Bf16,
+    Fp32,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
     pub kind: DeviceKind,

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Block, Blocks, Digest, Event, Hotkey, Observation, Time, Working,
+    Block, Blocks, Digest, Event, Hotkey, Observation, Role, Time, Working,
     audit::Remark,
     chain::{Chain, Change},
     evidence::{Reader, Seal, Sealed},
@@ -47,6 +47,8 @@ pub trait Rulebook: Stored {
     const LANES: &[&str] = &[];
     /// Whether the rules leave a validator's own commitment free, for checkpoints.
     const MAY_ANCHOR: bool;
+    /// Whether the rules need the validators' stakes and the miners' axons.
+    const WATCHES_PEERS: bool = false;
 
     /// Every constant of the competition.
     type Rules: Stored;
@@ -64,11 +66,20 @@ pub trait Rulebook: Stored {
     type Run: Stored;
 
     fn validate(rules: &Self::Rules) -> Result<(), Unfit>;
+    /// The block with which a history must begin, if it cannot begin at any.
+    fn first_block(_rules: &Self::Rules) -> Option<Block> {
+        None
+    }
     fn new(rules: Self::Rules) -> Self;
     fn rules(&self) -> &Self::Rules;
+    /// Whether a history can go on under these rules, which are valid in themselves.
+    fn check_change(&self, _rules: &Self::Rules) -> Result<(), Unfit> {
+        Ok(())
+    }
     fn change_rules(&mut self, chain: &Chain, rules: Self::Rules);
     fn schedule(&self) -> &Schedule;
 
+    fn configure(&mut self, _role: Role) {}
     /// Takes in a change, which `chain` already shows.
     fn follow(&mut self, chain: &Chain, change: &Change);
     /// The node has started again, perhaps as a newer release.
@@ -93,6 +104,10 @@ pub trait Rulebook: Stored {
     fn appointment(&self, _chain: &Chain) -> Option<Time> {
         None
     }
+    /// Whether the chain, by moving on, will bring a decision that no clock foretells.
+    fn awaits_chain(&self, _chain: &Chain) -> bool {
+        false
+    }
     /// Weights that were chosen before this block are chosen again at once.
     fn weights_urged_at(&self) -> Block {
         Block(0)
@@ -100,6 +115,10 @@ pub trait Rulebook: Stored {
 
     /// The work outstanding, most urgent first.
     fn owed(&self, chain: &Chain) -> Vec<Owed<Self>>;
+    /// What the validator must write on chain as its commitment, until a finalized block shows it.
+    fn announcement(&self) -> Option<String> {
+        None
+    }
     /// No weights are chosen while this is empty.
     fn payout(&self, chain: &Chain) -> Payout;
     /// Oldest first.
@@ -107,7 +126,7 @@ pub trait Rulebook: Stored {
         Vec::new()
     }
     /// The submissions that await a final verdict, in their order.
-    fn queue(&self) -> Vec<Waiting> {
+    fn queue(&self, _chain: &Chain) -> Vec<Waiting> {
         Vec::new()
     }
     fn alarms(&self, chain: &Chain) -> Vec<Alarm>;

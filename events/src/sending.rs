@@ -96,9 +96,9 @@ pub struct Sending {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Live {
     pub transaction: Transaction,
-    /// When it was chosen or, for an anchor, signed.
+    /// When it was chosen or, for a commitment, signed.
     chosen_at: Block,
-    /// An anchor has none.
+    /// A commitment has none.
     row: Option<Row>,
     is_sent: bool,
     failure: Option<String>,
@@ -169,7 +169,7 @@ impl Sending {
         is_free.then(|| self.anchored_at.map(|block| block + schedule.anchor_every).unwrap_or_default())
     }
 
-    pub(crate) fn anchor(&mut self, now: Block, transaction: Transaction) {
+    pub(crate) fn commit(&mut self, now: Block, transaction: Transaction) {
         self.anchored_at = Some(now);
         self.live = Some(Live { transaction, chosen_at: now, row: None, is_sent: false, failure: None });
     }
@@ -178,7 +178,7 @@ impl Sending {
         self.anchored_at = None;
     }
 
-    pub(crate) fn is_anchor_lost(&self, loss: &Loss) -> bool {
+    pub(crate) fn is_commitment_lost(&self, loss: &Loss) -> bool {
         *loss != Loss::NotRevealed && self.live.as_ref().is_some_and(|live| live.row.is_none())
     }
 
@@ -250,8 +250,8 @@ impl Sending {
     }
 
     pub(crate) fn lose(&mut self, chain: &Chain, schedule: &Schedule, loss: &Loss) {
-        if self.is_anchor_lost(loss) {
-            // The next one covers all that this one would have.
+        if self.is_commitment_lost(loss) {
+            // The next anchor covers all that this one would have, and an announcement is still due.
             self.live = None;
             return;
         }

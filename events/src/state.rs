@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Alarm, Block, Blocks, Decision, Event, Observation, Order, Quarantine, Reign, Role, Rulebook, Start, Unfit,
+    Alarm, Block, Blocks, Decision, Digest, Event, Observation, Order, Quarantine, Reign, Role, Rulebook, Start, Unfit,
+    Waiting,
     chain::{Chain, Change, Header},
     evidence::Seal,
     jobs::{Job, JobKey, Owed, Trouble},
@@ -74,6 +75,10 @@ impl<R: Rulebook> State<R> {
     /// The reigns that have not ended.
     pub fn kings(&self) -> impl DoubleEndedIterator<Item = Reign> {
         self.rulebook.reigns().into_iter().filter(|reign| reign.to_block.is_none())
+    }
+
+    pub fn queue(&self) -> Vec<Waiting> {
+        self.rulebook.queue(&self.chain)
     }
 
     pub fn role(&self) -> Role {
@@ -160,8 +165,11 @@ impl<R: Rulebook> State<R> {
                 require!(self.may_send(), "nothing is signed in shadow mode, or before the chain is caught up");
                 self.sending.check_signing(*chosen_at)?;
             }
-            Observation::Anchoring(_) => {
-                require!(self.anchor_due_at().is_some_and(|from| from <= last), "no anchor is due");
+            Observation::Committing(_) => {
+                require!(
+                    self.anchor_due_at().is_some_and(|from| from <= last) || self.announcement().is_some(),
+                    "no commitment is due"
+                );
             }
             Observation::Published(publication) => {
                 require!(
@@ -187,6 +195,7 @@ impl<R: Rulebook> State<R> {
                 };
                 require!(is_ahead, "rules cannot change from {from}, since block {last} has passed");
                 R::validate(rules)?;
+                self.rulebook.check_change(rules)?;
             }
             Order::Pause => {
                 require!(!self.chain.is_paused(), "evaluation is already paused");
@@ -235,6 +244,10 @@ impl<R: Rulebook> State<R> {
         let is_registered = self.role.validator.is_some_and(|hotkey| self.chain.uid(&hotkey).is_some());
         let may_anchor = R::MAY_ANCHOR && self.role.anchors && is_registered && self.may_send();
         self.sending.anchor_due_at(self.rulebook.schedule()).filter(|_| may_anchor)
+    }
+
+    fn announcement(&self) -> Option<String> {
+        self.rulebook.announcement().filter(|_| self.may_send() && self.sending.live.is_none())
     }
 
     fn weights_due_at(&self) -> Block {
@@ -333,6 +346,7 @@ impl<R: Rulebook> State<R> {
             }
             Observation::Configured(role) => {
                 self.role = *role;
+                self.rulebook.configure(*role);
                 self.sending.weigh_again();
             }
             Observation::Ordered { order, .. } => self.obey(order),
@@ -350,7 +364,7 @@ impl<R: Rulebook> State<R> {
             Observation::Signed { chosen_at, transaction } => self.sending.sign(*chosen_at, transaction.clone()),
             Observation::Postponed { postponement, .. } => self.sending.postpone(postponement),
             Observation::Sent(_) => self.sending.mark_sent(),
-            Observation::Anchoring(transaction) => self.sending.anchor(self.chain.block(), transaction.clone()),
+            Observation::Committing(transaction) => self.sending.commit(self.chain.block(), transaction.clone()),
             Observation::Published(publication) => self.unpublished.retain(|seal| !publication.seals.contains(seal)),
         }
     }
@@ -398,6 +412,8 @@ impl<R: Rulebook> State<R> {
         let mut jobs = if self.is_evaluating() { self.rulebook.owed(&self.chain) } else { Vec::new() };
         jobs.extend(self.may_send().then(|| self.sending.owed()).flatten());
         jobs.extend(self.anchor_due_at().map(|from| Owed::new(format!("anchor/{from}"), from, Job::Anchor)));
+        let announce = |text| Owed::new(format!("announce/{:.16}", Digest::of(&text)), Block(0), Job::Announce(text));
+        jobs.extend(self.announcement().map(announce));
         if let Some(first) = self.unpublished.first() {
             jobs.push(Owed::new(
                 format!("publish/{first}"),
@@ -416,6 +432,8 @@ impl<R: Rulebook> State<R> {
     pub fn is_idle(&self) -> bool {
         let applied = self.sending.applied.as_ref().map(|(_, row)| row);
         self.rulebook.deadline().is_none()
+            && !self.rulebook.awaits_chain(&self.chain)
+            && self.rulebook.announcement().is_none()
             && self.rulebook.appointment(&self.chain).is_none()
             && self.owed().iter().all(|owed| owed.is_parked() || owed.is_vigil)
             && self.payout().resolve(&self.chain).map_or(true, |row| Some(&on_chain(&row)) == applied)

@@ -2,6 +2,10 @@
 
 use crate::{Decision, Event, Names, Observation, Order, Quarantine, Rulebook, State, chain::Change};
 
+pub(crate) fn list(parts: impl Iterator<Item = String>) -> String {
+    parts.reduce(|all, next| all + ", " + &next).unwrap_or_else(|| "nobody".into())
+}
+
 impl<R: Rulebook> State<R> {
     /// An event that is about to be applied, in words. Routine ones have none.
     pub fn tell(&self, event: &Event<R>, names: Names) -> Option<String> {
@@ -41,8 +45,8 @@ impl<R: Rulebook> State<R> {
                 format!("The job {key} is parked after {} failures", self.trouble(key)?.failures)
             }
             Event::Decided(Decision::WeightsWithheld(reason)) => format!("ALARM: no weights are set, because {reason}"),
-            Event::Decided(Decision::Lost(loss)) if self.sending().is_anchor_lost(loss) => {
-                format!("An anchor is lost: {loss}")
+            Event::Decided(Decision::Lost(loss)) if self.sending().is_commitment_lost(loss) => {
+                format!("A commitment is lost: {loss}")
             }
             Event::Observed(Observation::Published(publication)) => {
                 let seals: Vec<_> = publication.seals.iter().map(ToString::to_string).collect();

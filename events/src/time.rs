@@ -59,6 +59,12 @@ impl Sub<Seconds> for Time {
     }
 }
 
+impl From<Blocks> for Seconds {
+    fn from(blocks: Blocks) -> Self {
+        Self(blocks.0.saturating_mul(Self::BLOCK.0))
+    }
+}
+
 impl From<Block> for Start {
     fn from(block: Block) -> Self {
         Self::Block(block)

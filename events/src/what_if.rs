@@ -104,6 +104,7 @@ impl<'a, R: Rulebook> WhatIf<'a, R> {
             Observation::Reported(_)
             | Observation::Ordered { .. }
             | Observation::JobFailed { .. }
+            | Observation::Configured(_)
             | Observation::Resumed { .. } => {
                 self.has_news = true;
                 self.decide(observation.clone());

@@ -67,6 +67,11 @@ impl DataDir {
         self.0.join("downloads")
     }
 
+    /// Those that Witness has cut for a window.
+    pub fn clips(&self, window: u32) -> Files {
+        Files::new(self.0.join("clips").join(window.to_string()), Access::Owner)
+    }
+
     pub fn secret(&self) -> PathBuf {
         self.0.join("secret")
     }

@@ -36,6 +36,7 @@ const EVENTS: &[(&str, &str)] = &[
     ("Commitments", "Commitment"),
     ("Commitments", "TimelockCommitment"),
     ("Commitments", "CommitmentRevealed"),
+    ("SubtensorModule", "AxonServed"),
     ("SubtensorModule", "NeuronRegistered"),
     ("SubtensorModule", "HotkeySwapped"),
     ("SubtensorModule", "HotkeySwappedOnSubnet"),
@@ -68,6 +69,7 @@ pub(crate) struct Activity {
     /// In the order of each hotkey's last event, since only its last commitment is on record.
     pub committed: Vec<Hotkey>,
     pub revealed: Vec<Hotkey>,
+    served: BTreeSet<Hotkey>,
     is_applied: bool,
 }
 
@@ -182,6 +184,7 @@ impl Subtensor {
                 "WeightsSet" => activity.is_applied |= Some(fields.number("uid", 1)?) == own_uid.map(Into::into),
                 "TimelockedWeightsRevealed" => activity.is_applied |= fields.hotkey("who", 1)? == self.hotkey(),
                 _ if fields.number("netuid", 0)? != netuid => {}
+                "AxonServed" => _ = activity.served.insert(fields.hotkey("hotkey", 1)?),
                 "NeuronRegistered" => _ = activity.registered.insert(fields.hotkey("hotkey", 2)?),
                 _ => {
                     let who = fields.hotkey("who", 1)?;
@@ -262,6 +265,13 @@ impl Subtensor {
                 changes.extend(activity.differences(known, &self.neurons(node, &values, hash).await?))
             }
             None => {}
+        }
+        if self.0.settings.watches_peers {
+            if known.head().is_none_or(|head| head.epoch != epoch) || !activity.committed.is_empty() {
+                changes.push(self.stakes(node, hash).await?);
+            }
+            let hotkeys = Vec::from_iter(&activity.served | &activity.committed.iter().copied().collect());
+            changes.extend(self.axons(node, &values.runtime, &hotkeys, hash).await?);
         }
         changes.extend(reading.commitments);
         if known.head().is_some() {

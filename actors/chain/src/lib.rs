@@ -10,6 +10,7 @@ mod fields;
 mod follow;
 pub mod items;
 mod node;
+mod peers;
 mod runtime;
 mod signing;
 mod standing;
@@ -46,6 +47,8 @@ pub struct Settings {
     pub mechanism: u8,
     /// Whose transactions and weights to report.
     pub hotkey: Hotkey,
+    /// Whether to report stakes and axons too.
+    pub watches_peers: bool,
 }
 
 /// One subnet of one chain. Clones share their connection.

@@ -64,12 +64,24 @@ pub struct Neuron {
 
 #[derive(DecodeAsType)]
 #[decode_as_type(crate_path = "subxt::ext::scale_decode")]
-struct Metagraph {
+pub(crate) struct Metagraph {
     owner_hotkey: [u8; 32],
     hotkeys: Vec<[u8; 32]>,
     validator_permit: Vec<bool>,
     total_stake: Vec<u64>,
     incentives: Vec<u16>,
+}
+
+impl Metagraph {
+    pub fn neurons(&self) -> Vec<Neuron> {
+        let neuron = |(uid, hotkey): (usize, &[u8; 32])| Neuron {
+            hotkey: Hotkey(*hotkey),
+            stake: self.total_stake.get(uid).copied().unwrap_or_default(),
+            has_permit: self.validator_permit.get(uid).copied().unwrap_or_default(),
+            incentive: self.incentives.get(uid).map_or(0.0, |share| f64::from(*share) / f64::from(u16::MAX)),
+        };
+        self.hotkeys.iter().enumerate().map(neuron).collect()
+    }
 }
 
 impl Standing {
@@ -113,7 +125,7 @@ impl Subtensor {
         self.0.endpoints.with(read).await
     }
 
-    async fn metagraph(&self, node: &Node, runtime: &Runtime, at: Digest) -> Result<Metagraph> {
+    pub(crate) async fn metagraph(&self, node: &Node, runtime: &Runtime, at: Digest) -> Result<Metagraph> {
         let arguments = runtime.api_arguments(API, "get_metagraph", vec![self.netuid().into()])?;
         let answer = node.call(&format!("{API}_get_metagraph"), arguments, at).await?;
         let metagraph: Option<Metagraph> = runtime.api_answer(API, "get_metagraph", &answer)?;
@@ -147,13 +159,7 @@ impl Subtensor {
             try_join!(node.read(runtime, &items, best.hash), self.metagraph(node, runtime, best.hash))?;
         let number = |name| values.get::<u64>(&self.of_subnet(name));
 
-        let neuron = |(uid, hotkey): (usize, &[u8; 32])| Neuron {
-            hotkey: Hotkey(*hotkey),
-            stake: metagraph.total_stake.get(uid).copied().unwrap_or_default(),
-            has_permit: metagraph.validator_permit.get(uid).copied().unwrap_or_default(),
-            incentive: metagraph.incentives.get(uid).map_or(0.0, |share| f64::from(*share) / f64::from(u16::MAX)),
-        };
-        let neurons: Vec<_> = metagraph.hotkeys.iter().enumerate().map(neuron).collect();
+        let neurons = metagraph.neurons();
         let place = neurons.iter().position(|neuron| neuron.hotkey == self.hotkey());
         let uid = place.map(|place| Uid(place as u16));
         let row = match uid {

@@ -39,11 +39,12 @@ pub struct Chain {
 
 impl Chain {
     /// The owner has uid 0, and the validator uid 1.
-    pub fn new(rng: &mut Rng) -> Self {
+    pub fn new<G: Game>(rng: &mut Rng) -> Self {
         let neurons: Vec<_> = [hotkey(0), hotkey(1)].into_iter().chain(Script::miners()).collect();
         let registered = (0..).map(Uid).zip(&neurons).map(|(uid, &hotkey)| Change::Registered { hotkey, uid });
+        let stakes = G::WATCHES_PEERS.then(|| Change::Staked(vec![(hotkey(1), 1)]));
         Self {
-            blocks: vec![(header(Block(0)), registered.chain([Change::Owner(hotkey(0))]).collect())],
+            blocks: vec![(header(Block(0)), registered.chain([Change::Owner(hotkey(0))]).chain(stakes).collect())],
             metagraphs: vec![neurons],
             finalized: Block(0),
             commitments: Vec::new(),
@@ -103,12 +104,14 @@ impl Chain {
             .map(|(_, row)| row);
         self.pool.take_if(|waiting| waiting.last_block < header.number || is_unlucky(10));
         if let Some(transaction) = self.pool.take_if(|_| !is_unlucky(2)) {
-            let (_, row): (u64, Option<Row>) = codec::decode(&transaction.bytes).expect("the chain made these bytes");
+            let (_, row, text): (u64, Option<Row>, Option<Vec<u8>>) =
+                codec::decode(&transaction.bytes).expect("the chain made these bytes");
             let is_wrong_route = row.is_some() && self.is_timelocked == (transaction.route == Route::Direct);
             changes.push(Change::Included {
                 hash: transaction.hash(),
                 failure: is_wrong_route.then(|| "CommitRevealEnabled".into()),
             });
+            changes.extend(text.map(|text| Change::Committed { hotkey: hotkey(1), fields: vec![text] }));
             self.included.push(transaction.hash());
             if let Some(row) = row.filter(|_| !is_wrong_route) {
                 self.last_update = header.number;
@@ -131,11 +134,11 @@ impl Chain {
         (self.best() < until).then_some(Postponement { until, obstacle: Obstacle::RateLimit })
     }
 
-    /// With no row, it is an anchor.
-    pub fn sign(&mut self, row: Option<Row>) -> Transaction {
+    /// With neither a row nor a text, it is an anchor.
+    pub fn sign(&mut self, row: Option<Row>, text: Option<String>) -> Transaction {
         self.signatures += 1;
         let route = if self.is_timelocked && row.is_some() { Route::Timelock { epochs: 1 } } else { Route::Direct };
-        Transaction { bytes: codec::encode(&(self.signatures, row)), last_block: self.best() + ERA, route }
+        Transaction { bytes: codec::encode(&(self.signatures, row, text)), last_block: self.best() + ERA, route }
     }
 
     pub fn submit(&mut self, transaction: &Transaction) -> Result<(), String> {

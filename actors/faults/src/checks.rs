@@ -54,12 +54,14 @@ pub struct Checks<G: Game> {
     sent: Vec<(Transaction, u64)>,
     /// Every checkpoint that was the latest acknowledged when the node died.
     promises: Vec<Checkpoint>,
+    /// The blocks whose commitments have had their last word.
+    judged: Vec<Block>,
 }
 
 impl<G: Game> Checks<G> {
     pub fn new() -> Self {
-        let (totals, violations, acknowledged, in_doubt, sent, promises) = Default::default();
-        Self { totals, violations, acknowledged, in_doubt, sent, promises }
+        let (totals, violations, acknowledged, in_doubt, sent, promises, judged) = Default::default();
+        Self { totals, violations, acknowledged, in_doubt, sent, promises, judged }
     }
 
     pub fn violate(&mut self, checker: Checker, detail: String) {
@@ -142,13 +144,13 @@ impl<G: Game> Checks<G> {
             format!("the chain got {stray:?}, which was never chosen")
         });
         let logged_at = |sent: &Transaction| {
-            log.iter().position(|event| matches!(event, Event::Observed(Observation::Signed { transaction, .. } | Observation::Anchoring(transaction)) if transaction == sent))
+            log.iter().position(|event| matches!(event, Event::Observed(Observation::Signed { transaction, .. } | Observation::Committing(transaction)) if transaction == sent))
         };
         let are_logged =
             self.sent.iter().all(|(sent, events)| logged_at(sent).is_some_and(|index| (index as u64) < *events));
         self.require(are_logged, Checker::OneTransaction, || "a transaction was sent before the log had it".into());
 
-        self.check_every_commitment_is_judged(&log, chain);
+        self.check_every_commitment_is_judged(chain);
         if let Some(due) = G::kings_without_faults(chain, script).filter(|_| script.is_calm) {
             let kings: Vec<_> =
                 conclusion.state.rulebook().reigns().into_iter().map(|reign| (reign.hotkey, reign.model)).collect();
@@ -163,7 +165,8 @@ impl<G: Game> Checks<G> {
         self.totals.failed_jobs += u64::from(matches!(event, Event::Observed(Observation::JobFailed { .. })));
         self.totals.lost_transactions += u64::from(matches!(event, Event::Decided(Decision::Lost(_))));
         let Event::Decided(Decision::Ruled(verdict)) = event else { return };
-        let Bearing { committed_at, is_crowning, .. } = G::bearing(verdict);
+        let Bearing { committed_at, is_crowning, is_last_word } = G::bearing(state, verdict);
+        self.judged.extend(committed_at.iter().filter(|_| is_last_word));
         self.totals.crownings += u64::from(is_crowning);
         let concerned = chain.commitments.iter().filter(|(block, ..)| committed_at.contains(block));
         let natures =
@@ -176,13 +179,8 @@ impl<G: Game> Checks<G> {
         }
     }
 
-    fn check_every_commitment_is_judged(&mut self, log: &[Event<G>], chain: &Chain) {
-        let bearings = log.iter().filter_map(|event| {
-            if let Event::Decided(Decision::Ruled(verdict)) = event { Some(G::bearing(verdict)) } else { None }
-        });
-        let judged: Vec<Block> =
-            bearings.filter(|bearing| bearing.is_last_word).flat_map(|bearing| bearing.committed_at).collect();
-        let ignored = chain.commitments.iter().find(|(block, ..)| !judged.contains(block));
+    fn check_every_commitment_is_judged(&mut self, chain: &Chain) {
+        let ignored = chain.commitments.iter().find(|(block, ..)| !self.judged.contains(block));
         self.require(ignored.is_none(), Checker::OurFaultCostsNoMiner, || {
             format!("the commitment {ignored:?} got no verdict")
         });

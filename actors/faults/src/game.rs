@@ -26,6 +26,10 @@ pub trait Game: Rulebook {
     fn order(roll: u16, miner: Hotkey, now: Block) -> Option<Self::Order>;
     /// What the operator must do for the work to end, once the faults are over.
     fn remedy(state: &State<Self>) -> Option<Order<Self>>;
+    /// Whether no miner waits for anything that the node could do.
+    fn is_drained(state: &State<Self>) -> bool {
+        state.queue().is_empty()
+    }
     fn commitment(model: usize, miner: &Hotkey, block: Block) -> String;
 
     fn fetch(staff: &mut Staff, job: &Self::Fetch) -> Self::Fact;
@@ -34,7 +38,7 @@ pub trait Game: Rulebook {
     /// What a node with [`crate::Bug::BlamesMiner`] says of a worker that died.
     fn blame(job: &Self::Run) -> Self::Fact;
 
-    fn bearing(verdict: &Self::Verdict) -> Bearing;
+    fn bearing(state: &State<Self>, verdict: &Self::Verdict) -> Bearing;
     /// Whether a verdict is true of the model, or of each model, that it bears on.
     fn is_fair(state: &State<Self>, verdict: &Self::Verdict, nature: Option<Nature>, script: &Script) -> bool;
     fn may_be_paid(state: &State<Self>, chain: &Chain, hotkey: Hotkey) -> bool;

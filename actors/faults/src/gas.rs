@@ -119,7 +119,7 @@ impl Game for Gas {
         ran(run, 80, Outcome::Broken("it died".into()))
     }
 
-    fn bearing(verdict: &Verdict) -> Bearing {
+    fn bearing(_: &State<Self>, verdict: &Verdict) -> Bearing {
         let is_crowning = matches!(verdict, Verdict::Crowned { .. });
         let is_last_word = is_crowning
             || matches!(

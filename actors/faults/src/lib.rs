@@ -13,6 +13,7 @@ mod node;
 mod reax;
 mod script;
 mod staff;
+mod witness;
 
 use std::{
     sync::{
@@ -22,7 +23,7 @@ use std::{
     thread,
 };
 
-use regnal_events::{Rulebook, gas::Gas, reax::Reax};
+use regnal_events::{Rulebook, gas::Gas, reax::Reax, witness::Witness};
 
 pub use self::checks::{Checker, Violation};
 
@@ -31,7 +32,7 @@ pub type Player = fn(u64, Option<Bug>, bool) -> Outcome;
 
 /// `None` for a rulebook that is no competition of its own.
 pub fn player(rulebook: &str) -> Option<Player> {
-    [(Gas::NAME, play::<Gas> as Player), (Reax::NAME, play::<Reax>)]
+    [(Gas::NAME, play::<Gas> as Player), (Reax::NAME, play::<Reax>), (Witness::NAME, play::<Witness>)]
         .into_iter()
         .find(|(name, _)| *name == rulebook)
         .map(|(_, player)| player)

@@ -61,7 +61,7 @@ impl<G: Game> World<G> {
         let mut rng = Rng::with_seed(seed);
         Self {
             script: Script::new(&mut rng),
-            chain: Chain::new(&mut rng),
+            chain: Chain::new::<G>(&mut rng),
             rng,
             bug,
             tick: 0,
@@ -118,7 +118,7 @@ impl<G: Game> World<G> {
         let state = &court.now.state;
         court.now.head() == self.chain.best()
             && !state.chain().is_paused()
-            && state.rulebook().queue().is_empty()
+            && G::is_drained(state)
             && state.owed().iter().all(|owed| owed.is_vigil || owed.key.0.starts_with("anchor"))
             && state
                 .payout()

@@ -109,7 +109,7 @@ impl Game for Reax {
     fn remedy(state: &State<Self>) -> Option<Order<Self>> {
         let (reax, chain) = (state.rulebook(), state.chain());
         let needs_slot =
-            reax.queue().iter().any(|waiting| waiting.stage == "confirmed") && reax.slot_after(chain.time()).is_none();
+            state.queue().iter().any(|waiting| waiting.stage == "confirmed") && reax.slot_after(chain.time()).is_none();
         needs_slot.then(|| Order::Rulebook(slot_after(chain.block() + Blocks(10))))
     }
 
@@ -215,7 +215,7 @@ impl Game for Reax {
         }
     }
 
-    fn bearing(verdict: &Verdict) -> Bearing {
+    fn bearing(_: &State<Self>, verdict: &Verdict) -> Bearing {
         match verdict {
             Verdict::Crowned { winners, .. } => Bearing {
                 committed_at: winners.iter().map(|(entry, _)| entry.block).collect(),
@@ -255,7 +255,7 @@ impl Game for Reax {
     fn may_be_paid(state: &State<Self>, chain: &Chain, hotkey: Hotkey) -> bool {
         let latest =
             chain.commitments.iter().rfind(|(block, miner, _)| *miner == hotkey && *block <= state.chain().block());
-        let is_waiting = state.rulebook().queue().iter().any(|waiting| waiting.hotkey == hotkey);
+        let is_waiting = state.queue().iter().any(|waiting| waiting.hotkey == hotkey);
         let has_played = |&(block, _, model): &(Block, Hotkey, usize)| {
             model.is_multiple_of(3)
                 || state

@@ -31,7 +31,8 @@ impl Staff<'_> {
             Job::Freeze(freeze) => Observation::Reported(G::freeze(&freeze)),
             Job::Run(run) => Observation::Reported(G::run(self, &run)),
             Job::Publish(seals) => Observation::Published(Publication { seals, ..Publication::default() }),
-            Job::Anchor => Observation::Anchoring(self.chain.sign(None)),
+            Job::Anchor => Observation::Committing(self.chain.sign(None, None)),
+            Job::Announce(text) => Observation::Committing(self.chain.sign(None, Some(text))),
             Job::Sign { chosen_at, row } => match self.chain.postponement(&row) {
                 Some(postponement) => Observation::Postponed { chosen_at, postponement },
                 None => {
@@ -39,7 +40,7 @@ impl Staff<'_> {
                     if self.bug == Some(Bug::WrongRow) && self.is_unlucky(4) {
                         row[0].0.0 += 1;
                     }
-                    let transaction = self.chain.sign(Some(row));
+                    let transaction = self.chain.sign(Some(row), None);
                     if self.bug == Some(Bug::SendsUnlogged) {
                         _ = self.chain.submit(&transaction);
                     }

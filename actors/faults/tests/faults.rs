@@ -1,11 +1,11 @@
 #[path = "../../../events/tests/events/golden.rs"]
 mod golden;
 
-use regnal_events::{Rulebook, codec, reax::Reax};
+use regnal_events::{Rulebook, codec, reax::Reax, witness::Witness};
 use regnal_faults::{Bug, Checker, Player, play_all, player};
 
-fn players() -> [(&'static str, Player); 2] {
-    ["gas", "reax"].map(|rules| (rules, player(rules).unwrap()))
+fn players() -> [(&'static str, Player); 3] {
+    ["gas", "reax", "witness"].map(|rules| (rules, player(rules).unwrap()))
 }
 
 #[test]
@@ -38,9 +38,8 @@ fn each_checker_fails_on_a_bug_planted_for_it() {
         (Bug::ForgetsJob, Checker::QueueDrains),
         (Bug::SkipsBlock, Checker::SameCrown),
     ] {
-        // Under REAX the crown depends on when each slot falls, so there is no one crown to compare with.
-        for (rules, play) in
-            players().into_iter().filter(|(rules, _)| (*rules, checker) != ("reax", Checker::SameCrown))
+        // Only under GAS is the crown the same whenever the work is done, so elsewhere there is no one crown to compare with.
+        for (rules, play) in players().into_iter().filter(|(rules, _)| *rules == "gas" || checker != Checker::SameCrown)
         {
             let is_caught =
                 |seed| play(seed, Some(bug), false).violations.iter().any(|violation| violation.checker == checker);
@@ -59,4 +58,5 @@ fn check_stored_events<R: Rulebook>() {
 #[test]
 fn stored_events_keep_their_bytes_and_their_meaning() {
     check_stored_events::<Reax>();
+    check_stored_events::<Witness>();
 }

@@ -1,6 +1,6 @@
 //! A chain in memory, with one subnet, that makes a block when it is told to.
 //!
-//! Everything in it follows from what it is told, except the validator's weights. It keeps those in
+//! Everything in it follows from what it is told, except the validator's transactions. It keeps those in
 //! files, so telling it the same again rebuilds the same chain.
 
 use std::{cell::RefCell, collections::BTreeMap, fs, ops::RangeInclusive, path::PathBuf, rc::Rc};
@@ -14,10 +14,12 @@ use regnal_events::{
     weights::{Row, Weight, on_chain},
 };
 use regnal_storage::durable::{self, Access};
+use serde::{Deserialize, Serialize};
 
 use super::{Chain, dev_hotkey};
 
 const ERA: Blocks = Blocks(32);
+const STAKE_RAO: u64 = 1_000_000_000_000_000;
 const TEMPO: u64 = 360;
 /// 2027-01-01T00:00:00Z.
 const GENESIS: Time = Time(1_798_761_600);
@@ -35,9 +37,15 @@ struct Ledger {
     eventful: BTreeMap<Block, (Digest, Vec<Change>)>,
     /// By uid.
     neurons: Vec<Option<Hotkey>>,
-    /// Each transaction's hash and row, by the last block that was final when it was taken.
-    weights: BTreeMap<Block, (Digest, Row)>,
+    /// Each with its hash, by the last block that was final when it was taken.
+    calls: BTreeMap<Block, (Digest, Call)>,
     dir: PathBuf,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Call {
+    SetWeights(Row),
+    Commit(Vec<u8>),
 }
 
 impl Embedded {
@@ -46,16 +54,16 @@ impl Embedded {
 
     pub fn open(dir: PathBuf) -> Result<Self> {
         durable::create_dir(&dir)?;
-        let mut weights = BTreeMap::new();
+        let mut calls = BTreeMap::new();
         for entry in fs::read_dir(&dir)? {
             let entry = entry?;
             if let Ok(block) = entry.file_name().to_string_lossy().parse() {
                 let bytes = fs::read(entry.path())?;
-                let row = row_of(&bytes).with_context(|| format!("cannot read {}", entry.path().display()))?;
-                weights.insert(Block(block), (extrinsic_hash(&bytes), row));
+                let call = call_of(&bytes).with_context(|| format!("cannot read {}", entry.path().display()))?;
+                calls.insert(Block(block), (extrinsic_hash(&bytes), call));
             }
         }
-        let chain = Self(Rc::new(RefCell::new(Ledger { weights, dir, ..Ledger::default() })));
+        let chain = Self(Rc::new(RefCell::new(Ledger { calls, dir, ..Ledger::default() })));
         let owner = dev_hotkey("subnet owner");
         chain.register(owner, owner);
         let validator = dev_hotkey(Self::VALIDATOR);
@@ -77,9 +85,9 @@ impl Embedded {
         self.0.borrow().building
     }
 
-    /// The last block that was final when a row of weights was taken.
+    /// The last block that was final when a transaction was taken.
     pub fn last_send(&self) -> Option<Block> {
-        self.0.borrow().weights.keys().next_back().copied()
+        self.0.borrow().calls.keys().next_back().copied()
     }
 
     /// Gives the hotkey the lowest free uid, unless it has one.
@@ -106,19 +114,27 @@ impl Embedded {
         self.0.borrow_mut().pending.push(Change::Committed { hotkey, fields: vec![text] });
     }
 
+    /// Makes the validator the only one with a permit.
+    pub fn stake_validator(&self) {
+        self.0.borrow_mut().pending.push(Change::Staked(vec![(dev_hotkey(Self::VALIDATOR), STAKE_RAO)]));
+    }
+
     /// Changes the hash of this block and of all later ones, and nothing else.
     pub fn remark(&self, remark: Digest) {
         self.0.borrow_mut().remarks.push(remark);
     }
 
-    /// Finalizes the block being built. A row of weights applies in the block after it was taken.
+    /// Finalizes the block being built. A transaction applies in the block after it was taken.
     pub fn seal(&self) {
         let ledger = &mut *self.0.borrow_mut();
         let number = ledger.building;
-        if let Some((hash, row)) = number.0.checked_sub(1).and_then(|before| ledger.weights.get(&Block(before))) {
-            ledger
-                .pending
-                .extend([Change::Included { hash: *hash, failure: None }, Change::WeightsApplied(row.clone())]);
+        if let Some((hash, call)) = number.0.checked_sub(1).and_then(|before| ledger.calls.get(&Block(before))).cloned()
+        {
+            let effect = match call {
+                Call::SetWeights(row) => Change::WeightsApplied(row),
+                Call::Commit(text) => Change::Committed { hotkey: dev_hotkey(Self::VALIDATOR), fields: vec![text] },
+            };
+            ledger.pending.extend([Change::Included { hash, failure: None }, effect]);
         }
         if !ledger.pending.is_empty() || !ledger.remarks.is_empty() {
             let content = (ledger.header(number).hash, std::mem::take(&mut ledger.remarks), &ledger.pending);
@@ -138,6 +154,14 @@ impl Ledger {
         let past = self.eventful.range(..=number).next_back().map(|(_, (hash, _))| *hash).unwrap_or_default();
         let hash = Digest::of_parts(&[&past.0, &number.0.to_le_bytes()]);
         Header { number, hash, unix_ms: Embedded::time_of(number).0 * 1000, epoch: number.0 / TEMPO }
+    }
+
+    fn sign(&self, call: Call) -> Transaction {
+        Transaction {
+            bytes: codec::encode(&(self.building, call)),
+            last_block: self.building + ERA,
+            route: Route::Direct,
+        }
     }
 
     fn finalized(&self) -> Result<Block> {
@@ -171,28 +195,29 @@ impl Chain for Embedded {
         if row.iter().any(|weight| ledger.uid(&weight.hotkey) != Some(weight.uid)) {
             return Ok(Err(Postponement { until: ledger.building, obstacle: Obstacle::UidMoved }));
         }
-        let bytes = codec::encode(&(ledger.building, on_chain(row)));
-        Ok(Ok(Transaction { bytes, last_block: ledger.building + ERA, route: Route::Direct }))
+        Ok(Ok(ledger.sign(Call::SetWeights(on_chain(row)))))
     }
 
-    async fn sign_commitment(&self, _: &[u8]) -> Result<Transaction> {
-        anyhow::bail!("an anchor on the embedded chain would prove nothing")
+    async fn sign_commitment(&self, text: &[u8]) -> Result<Transaction> {
+        Ok(self.0.borrow().sign(Call::Commit(text.into())))
     }
 
     async fn send(&self, transaction: &Transaction) -> Result<Result<(), String>> {
-        let (ledger, row) = (&mut *self.0.borrow_mut(), row_of(&transaction.bytes)?);
-        let is_valid = row.is_sorted_by(|a, b| a.0 < b.0)
-            && row.last().is_some_and(|(uid, _)| usize::from(uid.0) < ledger.neurons.len());
-        if !is_valid {
+        let (ledger, call) = (&mut *self.0.borrow_mut(), call_of(&transaction.bytes)?);
+        let is_valid = |row: &Row| {
+            row.is_sorted_by(|a, b| a.0 < b.0)
+                && row.last().is_some_and(|(uid, _)| usize::from(uid.0) < ledger.neurons.len())
+        };
+        if matches!(&call, Call::SetWeights(row) if !is_valid(row)) {
             return Ok(Err("the row is empty, or names a uid twice or one that does not exist".into()));
         }
         let block = ledger.finalized()?;
         durable::write(&ledger.dir.join(block.to_string()), &transaction.bytes, Access::Everyone)?;
-        ledger.weights.insert(block, (extrinsic_hash(&transaction.bytes), row));
+        ledger.calls.insert(block, (extrinsic_hash(&transaction.bytes), call));
         Ok(Ok(()))
     }
 }
 
-fn row_of(transaction: &[u8]) -> Result<Row> {
-    Ok(codec::decode::<(Block, Row)>(transaction)?.1)
+fn call_of(transaction: &[u8]) -> Result<Call> {
+    Ok(codec::decode::<(Block, Call)>(transaction)?.1)
 }

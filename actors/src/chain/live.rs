@@ -1,6 +1,6 @@
 //! A real chain.
 
-use std::{ops::RangeInclusive, rc::Rc};
+use std::{ops::RangeInclusive, sync::Arc};
 
 use anyhow::{Context, Result};
 use regnal_chain::{Subtensor, wallet::Signer};
@@ -17,7 +17,7 @@ use super::Chain;
 pub struct Live {
     pub subtensor: Subtensor,
     /// `None` in shadow mode, so that no slip elsewhere can send anything.
-    pub signer: Option<Rc<Signer>>,
+    pub signer: Option<Arc<Signer>>,
     pub version_key: u64,
 }
 

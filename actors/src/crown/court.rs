@@ -195,7 +195,9 @@ impl<R: Rulebook> Court<R> {
             _ if self.under_way.contains(&owed.key) => false,
             Job::Run(_) => owed.from + run_blocks.unwrap_or_default() <= head,
             // Until the chain has been seen, nobody knows how far behind it the log is.
-            Job::Sign { .. } | Job::Anchor | Job::Send(_) => owed.from <= head && self.now.finalized.is_some(),
+            Job::Sign { .. } | Job::Anchor | Job::Announce(_) | Job::Send(_) => {
+                owed.from <= head && self.now.finalized.is_some()
+            }
             Job::Fetch(_) | Job::Freeze(_) | Job::Publish(_) => owed.from <= head,
         };
         let mut started: Vec<_> = jobs.into_iter().filter(can_start).collect();

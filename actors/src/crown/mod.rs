@@ -144,6 +144,7 @@ impl<R: Competition> Crown<R> {
                 Job::Publish(seals) => staff.publisher.do_send(Publish(key, seals)),
                 Job::Sign { chosen_at, row } => staff.outbox.do_send(Post(key, Errand::Sign { chosen_at, row })),
                 Job::Anchor => staff.outbox.do_send(Post(key, Errand::Anchor)),
+                Job::Announce(text) => staff.outbox.do_send(Post(key, Errand::Announce(text))),
                 Job::Send(transaction) => staff.outbox.do_send(Post(key, Errand::Send(transaction))),
             }
         }

@@ -39,6 +39,10 @@ impl FolderHost {
 }
 
 impl ModelHost for FolderHost {
+    fn folder(&self) -> Option<&Path> {
+        Some(&self.0)
+    }
+
     fn repo(&self, model: &Revision) -> Result<Repo> {
         self.check()?;
         if !self.folder_of(model).is_dir() {

@@ -8,7 +8,7 @@
 //!
 //! A store that is a folder can also hold revisions of the hub's repositories, which are then taken from it.
 
-use std::{fs, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use regnal_config::{Models, Store};
@@ -76,7 +76,7 @@ impl Hosts {
         })
     }
 
-    fn folder(&self) -> Option<&FolderHost> {
+    fn own_folder(&self) -> Option<&FolderHost> {
         if let Some(OwnStore::Folder(folder)) = &self.store { Some(folder) } else { None }
     }
 
@@ -108,6 +108,8 @@ impl Hosts {
             Err(forbidden) => bail!("the host sent us elsewhere, and {forbidden}"),
         };
         let status = response.status();
+        let is_hubs_word =
+            ["x-error-code", "x-error-message"].iter().any(|name| response.headers().contains_key(*name));
         match status.as_u16() {
             200 | 206 => content(response),
             416 if from > 0 => self.get(key, keeper, url, 0),
@@ -124,6 +126,10 @@ impl Hosts {
                 bail!("our account has reached the hub's limit on downloads")
             }
             401 if token.is_some() => bail!("the hub refuses our token; replace it"),
+            // A firewall on our side can refuse too, but does not say why as the hub does.
+            400..=499 if keeper == Keeper::Hub && !is_hubs_word => {
+                bail!("something between us and the hub answers {status}")
+            }
             400..=499 if keeper != Keeper::Operator && ![408, 425, 429].contains(&status.as_u16()) => {
                 Ok(Opened::Missing(format!(
                     "the host answers {status} for the key {key:?}; make the package public, then commit again"
@@ -135,7 +141,7 @@ impl Hosts {
 
     fn open_valid(&self, key: &str, from: u64) -> Result<Result<Opened>, &'static str> {
         Self::check_key(key, self.is_local_network)?;
-        if let Some(folder) = self.folder().filter(|folder| folder.mirrored(key).is_some()) {
+        if let Some(folder) = self.own_folder().filter(|folder| folder.mirrored(key).is_some()) {
             return Ok(folder.open(key, from));
         }
         if let Some(place) = key.strip_prefix("hf:") {
@@ -158,8 +164,16 @@ impl Hosts {
 }
 
 impl ModelHost for Hosts {
+    fn folder(&self) -> Option<&Path> {
+        self.own_folder()?.folder()
+    }
+
+    fn is_local_network(&self) -> bool {
+        self.is_local_network
+    }
+
     fn repo(&self, model: &Revision) -> Result<Repo> {
-        if let Some(folder) = self.folder().filter(|folder| folder.folder_of(model).is_dir()) {
+        if let Some(folder) = self.own_folder().filter(|folder| folder.folder_of(model).is_dir()) {
             return folder.repo(model);
         }
         let mut url = below(

@@ -6,7 +6,7 @@ mod hosts;
 mod repos;
 mod shelf;
 
-use std::io::Read;
+use std::{io::Read, path::Path};
 
 use anyhow::Result;
 use regnal_events::reax::Revision;
@@ -19,12 +19,20 @@ pub use self::{
     shelf::{Budget, Needs, Shelf, Usage},
 };
 
+pub(crate) use self::shelf::Claim;
+
 pub trait ModelHost: Send + Sync {
     /// The object under a miner's key, from an offset if the host can do that. An error means that
     /// the host does not work.
     fn open(&self, key: &str, from: u64) -> Result<Opened>;
     /// What a stranger sees of a repository on the hub.
     fn repo(&self, model: &Revision) -> Result<Repo>;
+    /// The operator's store, if that is a folder.
+    fn folder(&self) -> Option<&Path>;
+    /// Whether miners may have private addresses.
+    fn is_local_network(&self) -> bool {
+        false
+    }
 }
 
 pub enum Opened {

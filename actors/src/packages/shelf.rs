@@ -42,7 +42,7 @@ pub struct Usage {
 }
 
 /// Keeps a download or a repository from being evicted while it lasts.
-pub(super) struct Claim<'a> {
+pub(crate) struct Claim<'a> {
     pub shelf: &'a Shelf,
     pub path: PathBuf,
 }
@@ -79,7 +79,7 @@ impl Shelf {
         Ok(self.claim_path(self.data.downloads().join(name.to_string())))
     }
 
-    pub(super) fn claim_path(&self, path: PathBuf) -> Claim<'_> {
+    pub(crate) fn claim_path(&self, path: PathBuf) -> Claim<'_> {
         let mut claims = self.claims();
         // Two jobs can need one repository, and must not both write to its folder.
         while claims.contains_key(&path) {

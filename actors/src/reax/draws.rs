@@ -12,17 +12,7 @@ use regnal_storage::DataDir;
 use serde::de::DeserializeOwned;
 
 use super::orders::salted;
-use crate::Surroundings;
-
-pub fn read_evidence<T: DeserializeOwned>(data: &DataDir, digest: &Digest) -> Result<T> {
-    let missing = || {
-        format!(
-            "{} is missing; put it back from a backup, or give it up with `regnal restore`",
-            data.evidence().path(digest).display()
-        )
-    };
-    Ok(codec::decode(&data.evidence().get(digest)?.with_context(missing)?)?)
-}
+use crate::{Surroundings, competition::read_evidence};
 
 /// `None` for a file that a restore has given up.
 pub(super) fn read_unless_lost<T: DeserializeOwned>(data: &DataDir, digest: &Digest) -> Result<Option<T>> {

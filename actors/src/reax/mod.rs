@@ -14,7 +14,7 @@ use regnal_events::{
 };
 use regnal_storage::DataDir;
 
-pub use self::{draws::read_evidence, orders::read_pool};
+pub use self::orders::read_pool;
 use crate::{
     Competition, Directive, Secret, Surroundings, View,
     competition::{Cast, tidy},

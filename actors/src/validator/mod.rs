@@ -75,7 +75,7 @@ struct Vitals {
     disk_trouble: Option<String>,
 }
 
-pub fn subtensor(config: &ChainConfig, genesis: Option<Digest>, hotkey: Hotkey) -> Subtensor {
+pub fn subtensor(config: &ChainConfig, genesis: Option<Digest>, hotkey: Hotkey, watches_peers: bool) -> Subtensor {
     Subtensor::new(regnal_chain::Settings {
         endpoints: config.endpoints.clone(),
         deadline: Duration::from_secs_f64(config.deadline_seconds),
@@ -83,6 +83,7 @@ pub fn subtensor(config: &ChainConfig, genesis: Option<Digest>, hotkey: Hotkey) 
         netuid: config.netuid,
         mechanism: config.mechanism,
         hotkey,
+        watches_peers,
     })
 }
 
@@ -119,18 +120,19 @@ impl Validator {
         let Self { config, keyfile: Keyfile { hotkey, signer }, devices, program } = self;
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let (data, shadow) = (DataDir::new(&config.data), config.mode == Mode::Shadow);
-        let secret = Secret::read(&data)?;
+        let (secret, first_block) = (Secret::read(&data)?, config.first_block::<R>()?);
         let notary = match (secret.notary(R::NAME), &signer) {
             (notary, Some(signer)) => notary.vouched(hotkey, Some(config.chain.netuid), |text| signer.sign(text)),
             (notary, None) => notary,
         };
         let signer = match signer {
             None if !shadow => anyhow::bail!("the hotkey's file has no secret, so it cannot sign; give the full file"),
-            signer => signer.filter(|_| !shadow).map(Rc::new),
+            signer => signer.map(Arc::new),
         };
         let surroundings = Arc::new(Surroundings {
             secret,
             notary,
+            signer: signer.clone(),
             sharing: Sharing { sample_bytes: bytes(config.publish.samples_gib), packages: config.publish.packages },
             host: Box::new(Hosts::new(&config.models)?),
             sandbox: sandbox(&config.worker, program),
@@ -151,10 +153,13 @@ impl Validator {
         );
         let export = monitor::listen(config.publish.listen, "publish.listen", "The export is").await?;
 
-        let subtensor = subtensor(&config.chain, genesis, hotkey);
+        let subtensor = subtensor(&config.chain, genesis, hotkey, R::WATCHES_PEERS);
         opening::check_anchor(&log, &subtensor, &surroundings).await?;
-        let chain = Live { subtensor: subtensor.clone(), signer, version_key: config.chain.version_key };
-        let first_block = config.start.block;
+        let chain = Live {
+            subtensor: subtensor.clone(),
+            signer: signer.filter(|_| !shadow),
+            version_key: config.chain.version_key,
+        };
         let settings = Settings { surroundings: surroundings.clone(), pacing: Pacing::Free, devices, first_block };
         let node = Node::start(log, origin, observations, chain, settings).await?;
         let running =

@@ -8,6 +8,7 @@ use regnal_storage::{Log, roots_at};
 
 use crate::{
     Competition, Directive, Origin, Surroundings,
+    chain::{Embedded, dev_hotkey},
     recovery::{Standing, open_log},
 };
 
@@ -67,7 +68,7 @@ pub(super) async fn check_anchor(
 pub fn check_against_log<R: Rulebook>(config: &NodeConfig, state: &State<R>) -> Result<()> {
     let (data, chain) = (config.data.display(), &config.chain);
     ensure!(
-        state.role().validator.is_some(),
+        state.role().validator.is_some_and(|hotkey| hotkey != dev_hotkey(Embedded::VALIDATOR)),
         "{data} holds a simulation; give the validator a data directory of its own"
     );
     if let Some(subnet) = state.chain().subnet() {

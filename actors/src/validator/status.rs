@@ -89,7 +89,7 @@ impl<R: Competition> Running<R> {
                 .filter(|_| state.chain().head().is_some() && vitals.chain_trouble.is_none())
                 .map(|head| head.since(view.head())),
             kings: state.kings().collect(),
-            queue: state.rulebook().queue(),
+            queue: state.queue(),
             weights: weights.iter().find(|(holds, _)| *holds).map_or("lost", |(_, word)| word).into(),
             applied_at: sending.applied.as_ref().map(|(block, _)| *block),
             blocks_until_inactive: standing

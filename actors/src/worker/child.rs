@@ -14,11 +14,12 @@ use anyhow::{Context, Result, bail};
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 use regnal_engine::{Fault, Progress};
 use regnal_events::gas::{Lane, Limits};
+use serde::Serialize;
 use tempfile::TempDir;
 
 use super::{
     Bounds, Confinement,
-    protocol::{Answer, Detection, Duty, Reply, Setup, receive, send},
+    protocol::{Answer, Duty, Reply, Setup, receive, send},
 };
 
 /// A child reports after every chunk, so this much silence means that it hangs.
@@ -119,9 +120,9 @@ impl Sandbox {
 }
 
 impl Child {
-    pub fn give(&mut self, orders: &[Detection]) {
+    pub fn give(&mut self, order: &impl Serialize) {
         // If it has already ended, the reply says how.
-        _ = send(&mut self.orders, &orders);
+        _ = send(&mut self.orders, order);
     }
 
     /// One answer for each of these limits on time.
@@ -140,12 +141,18 @@ impl Child {
         Ok(answers)
     }
 
-    fn reply(&mut self, deadline: Instant) -> Result<Reply> {
+    pub fn reply(&mut self, deadline: Instant) -> Result<Reply> {
         let now = Instant::now();
         anyhow::ensure!(now < deadline, "its process ran past its deadline");
-        match self.replies.recv_deadline(deadline.min(now + self.patience)) {
-            Ok(reply) => Ok(reply),
-            Err(RecvTimeoutError::Timeout) => bail!("its process was silent for {} s", now.elapsed().as_secs()),
+        self.reply_by(deadline.min(now + self.patience))?
+            .with_context(|| format!("its process was silent for {} s", now.elapsed().as_secs()))
+    }
+
+    /// `None` if the deadline comes first.
+    pub fn reply_by(&mut self, deadline: Instant) -> Result<Option<Reply>> {
+        match self.replies.recv_deadline(deadline) {
+            Ok(reply) => Ok(Some(reply)),
+            Err(RecvTimeoutError::Timeout) => Ok(None),
             Err(RecvTimeoutError::Disconnected) => {
                 _ = self.process.kill();
                 bail!("its process ended with {}", self.process.wait()?);

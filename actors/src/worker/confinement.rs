@@ -1,17 +1,25 @@
 //! What a child gives up before it reads anyone else's bytes.
 
-use std::{collections::BTreeMap, env, fmt, fs, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    env, fmt, fs,
+    path::{Path, PathBuf},
+    thread,
+};
 
 use anyhow::Result;
 use landlock::{
     ABI, Access, AccessFs, AccessNet, LandlockStatus, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope,
     path_beneath_rules,
 };
+use regnal_engine::video::ffmpeg;
 use rustix::process::{self, Resource, Rlimit, Signal};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 use serde::{Deserialize, Serialize};
+
+use super::Sandbox;
 
 /// The newest of Landlock's rights that are asked for. An older kernel gives those that it has.
 const LANDLOCK: ABI = ABI::V6;
@@ -84,22 +92,57 @@ impl Cell {
             self.writable
                 .extend(devices.map(|device| device.path()).chain(["/proc/self/task".into(), "/dev/dxg".into()]));
         }
-        let status = Ruleset::default()
-            .handle_access(AccessFs::from_all(LANDLOCK))?
-            .handle_access(AccessNet::from_all(LANDLOCK))?
-            .scope(Scope::from_all(LANDLOCK))?
-            .create()?
-            .add_rules(path_beneath_rules(&self.readable, AccessFs::ReadFile | AccessFs::ReadDir))?
-            .add_rules(path_beneath_rules(&self.writable, AccessFs::from_all(LANDLOCK) & !AccessFs::Execute))?
-            .restrict_self()?;
-        Ok(match status.landlock {
-            LandlockStatus::Available { effective_abi, .. }
-                if status.ruleset != landlock::RulesetStatus::NotEnforced =>
-            {
-                Some((effective_abi as u32).min(LANDLOCK as u32))
-            }
-            _ => None,
-        })
+        restrict(&self.readable, &self.writable, &[])
+    }
+}
+
+/// Binds this thread, and all that it starts. Gives the version of Landlock, if that is in force.
+fn restrict(readable: &[PathBuf], writable: &[PathBuf], programs: &[PathBuf]) -> Result<Option<u32>> {
+    let status = Ruleset::default()
+        .handle_access(AccessFs::from_all(LANDLOCK))?
+        .handle_access(AccessNet::from_all(LANDLOCK))?
+        .scope(Scope::from_all(LANDLOCK))?
+        .create()?
+        .add_rules(path_beneath_rules(readable, AccessFs::ReadFile | AccessFs::ReadDir))?
+        .add_rules(path_beneath_rules(writable, AccessFs::from_all(LANDLOCK) & !AccessFs::Execute))?
+        .add_rules(path_beneath_rules(programs, AccessFs::from_read(LANDLOCK)))?
+        .restrict_self()?;
+    Ok(match status.landlock {
+        LandlockStatus::Available { effective_abi, .. } if status.ruleset != landlock::RulesetStatus::NotEnforced => {
+            Some((effective_abi as u32).min(LANDLOCK as u32))
+        }
+        _ => None,
+    })
+}
+
+impl Sandbox {
+    /// Does the work on a thread whose children can read one video, write to one folder, and make no TCP connection.
+    pub fn around_ffmpeg<T: Send>(
+        &self,
+        video: Option<&Path>,
+        folder: &Path,
+        work: impl FnOnce() -> T + Send,
+    ) -> Result<T> {
+        // Its libraries are beside it, in a prefix such as /usr or a conda environment.
+        let homes = [ffmpeg::locate("ffmpeg")?, ffmpeg::locate("ffprobe")?]
+            .map(|program| [program.with_file_name("../lib"), program]);
+        let libraries = env::split_paths(&env::var_os("LD_LIBRARY_PATH").unwrap_or_default())
+            .filter(|path| path.is_absolute())
+            .collect();
+        let programs =
+            [homes.concat(), libraries, ["/usr", "/lib", "/lib64", "/nix/store"].map(PathBuf::from).into()].concat();
+        let readable = ["/etc/ld.so.cache", "/proc/cpuinfo", "/sys", "/dev/urandom", "/dev/null"]
+            .map(Path::new)
+            .into_iter()
+            .chain(video);
+        let confined = || {
+            self.bounds
+                .is_confined
+                .then(|| restrict(&Vec::from_iter(readable.map(PathBuf::from)), &[folder.into()], &programs))
+                .transpose()?;
+            Ok(work())
+        };
+        thread::scope(|scope| scope.spawn(confined).join().expect("a panic ends the process"))
     }
 }
 

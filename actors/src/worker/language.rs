@@ -6,10 +6,12 @@ use anyhow::{Result, bail};
 use regnal_engine::{
     DeviceId, Fault, Progress,
     language::{Answering, Checkpoint, Manifest, Refusal, TextEngine, hashes, open_shards, sketch},
+    video::{Omni, package},
 };
 use regnal_events::{
     Digest, Hotkey,
     reax::{Hashes, Limits, Revision, Run, Sheet},
+    witness,
 };
 use regnal_storage::DataDir;
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,11 @@ pub(super) enum Inquiry {
         dir: PathBuf,
         limits: Limits,
     },
+    /// The rules of Witness on a package, and whether this release can run it.
+    Screen {
+        dir: PathBuf,
+        manifest: witness::Manifest,
+    },
     /// Of an entry, against its base.
     Sketch {
         dirs: [PathBuf; 2],
@@ -43,6 +50,7 @@ pub(super) enum Finding {
     Base(Revision),
     Examined(Hashes, u64),
     Sketched(sketch::Sketched),
+    Screened,
 }
 
 impl Sandbox {
@@ -69,6 +77,13 @@ impl Sandbox {
         }
     }
 
+    pub fn screen(&self, dir: &Path, manifest: &witness::Manifest) -> Result<Result<(), Fault>> {
+        match self.inquire(Inquiry::Screen { dir: dir.into(), manifest: manifest.clone() })? {
+            Ok(Finding::Screened) => Ok(Ok(())),
+            other => Ok(unexpected(other)?.map_err(Fault::from)),
+        }
+    }
+
     /// Both have been examined, so any failure is ours.
     pub fn sketch(&self, dirs: [PathBuf; 2], key: Digest) -> Result<sketch::Sketched> {
         match self.inquire(Inquiry::Sketch { dirs, key })? {
@@ -85,7 +100,7 @@ fn unexpected<T>(answer: Result<Finding, Refusal>) -> Result<Result<T, Refusal>>
 impl Inquiry {
     pub fn dirs(&self) -> Vec<PathBuf> {
         match self {
-            Self::Preview { dir, .. } | Self::Examine { dir, .. } => vec![dir.clone()],
+            Self::Preview { dir, .. } | Self::Examine { dir, .. } | Self::Screen { dir, .. } => vec![dir.clone()],
             Self::Sketch { dirs, .. } => dirs.to_vec(),
         }
     }
@@ -98,6 +113,14 @@ impl Inquiry {
             Self::Examine { dir, limits } => {
                 let shards = Checkpoint::open(&dir, &limits)?.blueprint.shards;
                 Finding::Examined(hashes::of(&shards)?, shards.elements())
+            }
+            Self::Screen { dir, manifest } => {
+                package::check(&dir, &manifest)?;
+                // Weights that keep those rules and do not load are evaluated, and score 0.
+                match Omni::open(&dir) {
+                    Ok(_) | Err(Fault::Broken(_)) => Finding::Screened,
+                    Err(ours) => return Err(ours.into()),
+                }
             }
             Self::Sketch { dirs: [entry, base], key } => {
                 let (base, config) = Checkpoint::open_weights(&base)?;
@@ -120,5 +143,5 @@ pub(super) fn answer(
     // A revision fixes the settings and the tokenizer, as the hash does the weights.
     let fingerprint = Some(Digest::of_parts(&[&key.0, &run.hashes.named.0]));
     let letters = engine.answer(&checkpoint, &sheet.items, Answering { rules: &run.running, fingerprint, progress });
-    Ok(Answer { profile: engine.profile(&run.running), outputs: letters.map(Outputs::Letters) })
+    Ok(Answer { profile: engine.profile(run.running.precision), outputs: letters.map(Outputs::Letters) })
 }

@@ -9,6 +9,7 @@ mod language;
 mod probe;
 mod protocol;
 mod serve;
+mod watching;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -25,6 +26,7 @@ pub use self::{
     confinement::{Bounds, Confinement},
     protocol::{Answer, Detection, Order, Outputs},
     serve::serve,
+    watching::{Screening, Viewing},
 };
 use crate::{Notice, Stage, Surroundings};
 
@@ -33,6 +35,7 @@ pub struct Worker {
     surroundings: Arc<Surroundings>,
     /// With the manifest and the suite file whose samples it may read.
     child: Option<(Digest, PathBuf, Child)>,
+    screening: Screening,
 }
 
 /// Runs on the same samples. Answered with one result for each.
@@ -47,7 +50,12 @@ pub struct Dismiss;
 
 impl Worker {
     pub fn start(device: DeviceId, surroundings: Arc<Surroundings>) -> Addr<Self> {
-        SyncArbiter::start(1, move || Self { device, surroundings: surroundings.clone(), child: None })
+        SyncArbiter::start(1, move || Self {
+            device,
+            surroundings: surroundings.clone(),
+            child: None,
+            screening: Screening::default(),
+        })
     }
 
     fn run(&mut self, orders: &[Order]) -> Result<Vec<Result<Answer, String>>> {
@@ -60,6 +68,13 @@ impl Worker {
             }
             notify(Notice::Progress(progress));
         };
+        if let [Order::Watch(viewing)] = orders {
+            let answer = self.screening.watch(sandbox, self.device, &data.cache(), viewing)?;
+            if let Ok(Outputs::Text { elapsed, .. }) = answer.outputs {
+                timings.record(Stage::Inference, elapsed);
+            }
+            return Ok(vec![Ok(answer)]);
+        }
         if let [Order::Answer(run)] = orders {
             let mut child =
                 sandbox.spawn(Duty::Answer { device, data: data.root().into(), run: run.clone().into() })?;
@@ -94,7 +109,7 @@ impl Handler<Dismiss> for Worker {
     type Result = ();
 
     fn handle(&mut self, _: Dismiss, _: &mut SyncContext<Self>) {
-        self.child = None;
+        (self.child, self.screening) = Default::default();
     }
 }
 

@@ -11,12 +11,12 @@ use regnal_engine::{Fault, Progress, language::Refusal};
 use regnal_events::{
     Digest, Profile, codec,
     gas::{Lane, Limits, Output, RunKind},
-    reax,
+    reax, witness,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    Bounds, Confinement,
+    Bounds, Confinement, Viewing,
     language::{Finding, Inquiry},
     probe::Targets,
 };
@@ -50,6 +50,13 @@ pub(super) enum Duty {
         data: PathBuf,
         run: Box<reax::Run>,
     },
+    /// Load a model, and answer each clip that is shown, until the input closes.
+    Watch {
+        device: String,
+        cache: PathBuf,
+        model: PathBuf,
+        rules: witness::Running,
+    },
     Inquire(Inquiry),
     Probe(Targets),
 }
@@ -59,6 +66,7 @@ pub(super) enum Duty {
 pub enum Order {
     Detect(Detection),
     Answer(reax::Run),
+    Watch(Viewing),
 }
 
 /// A detector on a window's samples. Files are named by hash, and the child checks them.
@@ -83,6 +91,12 @@ pub struct Answer {
 pub enum Outputs {
     Samples(Vec<Output>),
     Letters(reax::Letters),
+    Text {
+        text: String,
+        elapsed: Duration,
+    },
+    /// The model failed before it was shown anything.
+    Unloadable(Fault),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -94,6 +108,10 @@ pub(super) enum Reply {
     /// What the child could do that it should not.
     Probed(Vec<String>),
     Progress(Progress),
+    /// For watching, in turn: the device is open, the model is loaded, and a clip is answered.
+    Opened(Result<Profile, Fault>),
+    Loaded(Result<(), Fault>),
+    Said(Result<String, Fault>),
     /// For one order, in turn. An error means that the run could not begin, by our fault.
     Done(Result<Answer, String>),
 }

@@ -2,18 +2,20 @@
 
 use std::{
     io::{stdin, stdout},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use regnal_engine::{DeviceId, Engine, Manifest, Package, Task, package};
 use regnal_events::{Digest, codec, gas::Limits};
 use regnal_storage::{DataDir, durable};
+use walkdir::WalkDir;
 
 use super::{
     confinement::Cell,
     language,
     protocol::{Answer, Detection, Duty, Outputs, Reply, Setup, receive, send},
+    watching,
 };
 
 pub fn serve() -> Result<()> {
@@ -24,15 +26,25 @@ pub fn serve() -> Result<()> {
             let (device, data) = (device.parse().map_err(anyhow::Error::msg)?, DataDir::new(data));
             let manifest = read_manifest(&data, &manifest)?.beside(&suite);
             // One file at a time, since a dataset's folder may hold the wallet too, or links to elsewhere.
-            enter(cell_for_runs(device, &data, manifest.files().chain([data.packages().dir().into()]).collect())?);
+            enter(cell_for_runs(
+                device,
+                data.cache(),
+                manifest.files().chain([data.packages().dir().into()]).collect(),
+            )?);
             return run(device, &data, &manifest);
         }
         Duty::Answer { device, data, run } => {
             let (device, data) = (device.parse().map_err(anyhow::Error::msg)?, DataDir::new(data));
-            let sheet = crate::reax::read_evidence(&data, &run.sheet)?;
-            enter(cell_for_runs(device, &data, vec![data.repo_files(&run.model.key())])?);
+            let sheet = crate::competition::read_evidence(&data, &run.sheet)?;
+            enter(cell_for_runs(device, data.cache(), vec![data.repo_files(&run.model.key())])?);
             let answer = language::answer(device, &data, &run, &sheet, &|progress| reply(&Reply::Progress(progress)));
             reply(&Reply::Done(answer.map_err(|error| format!("{error:#}"))));
+        }
+        Duty::Watch { device, cache, model, rules } => {
+            let device = device.parse().map_err(anyhow::Error::msg)?;
+            // In a hub client's folder, each file is a link to somewhere else.
+            enter(cell_for_runs(device, cache.clone(), with_links(&model))?);
+            watching::serve(device, &cache, &model, &rules, reply);
         }
         Duty::Inquire(inquiry) => {
             enter(Cell { readable: inquiry.dirs(), ..Cell::default() });
@@ -53,11 +65,16 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-fn cell_for_runs(device: DeviceId, data: &DataDir, readable: Vec<PathBuf>) -> Result<Cell> {
-    durable::create_dir(&data.cache())?;
+fn with_links(dir: &Path) -> Vec<PathBuf> {
+    let links = WalkDir::new(dir).into_iter().flatten().filter(|entry| entry.path_is_symlink());
+    links.map(walkdir::DirEntry::into_path).chain([dir.into()]).collect()
+}
+
+fn cell_for_runs(device: DeviceId, cache: PathBuf, readable: Vec<PathBuf>) -> Result<Cell> {
+    durable::create_dir(&cache)?;
     // A validator does without these, and its children inherit that. Kernels are faster with them.
     _ = rustix::thread::disable_transparent_huge_pages(false);
-    Ok(Cell { readable, writable: vec![data.cache()], has_gpu: device != DeviceId::Cpu })
+    Ok(Cell { readable, writable: vec![cache], has_gpu: device != DeviceId::Cpu })
 }
 
 fn run(device: DeviceId, data: &DataDir, manifest: &Manifest) -> Result<()> {

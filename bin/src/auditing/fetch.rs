@@ -1,6 +1,6 @@
 //! Choosing what to rerun, and fetching what that needs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
@@ -118,6 +118,10 @@ impl ChoiceArgs {
 
     pub fn fetcher<'a>(&self, history: &'a History) -> Result<Fetcher<'a>> {
         Fetcher::new(history, self.store.clone(), self.fetched.clone())
+    }
+
+    pub fn folder(&self) -> Option<&Path> {
+        if let Some(Store::Folder(folder)) = &self.store { Some(folder) } else { None }
     }
 
     pub fn shelf(&self) -> Result<(Shelf, Hosts)> {

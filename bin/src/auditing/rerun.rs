@@ -8,6 +8,7 @@ use regnal_events::{
     audit::Finding,
     gas::{Limits, Output, RunKind},
     reax::Reax,
+    witness::Witness,
 };
 use regnal_storage::replay::rulebook_of;
 
@@ -18,6 +19,7 @@ use super::{
 use crate::{
     reax::rerun::Rerunner,
     running::{EngineArgs, progress::Bar},
+    witness::eval::Projector,
 };
 
 /// Twenty times the largest difference measured between our kernels and PyTorch's.
@@ -41,6 +43,10 @@ pub struct RerunArgs {
 
 impl RerunArgs {
     pub fn check(&self, audit: &mut Audit, samples: u64) -> Result<()> {
+        if rulebook_of(audit.history.source())? == Witness::NAME {
+            ensure!(self.tolerance.is_none(), "under Witness texts are compared, so there is no --tolerance");
+            return crate::witness::rerun::check(audit, &self.choice, Projector::new(&self.engine)?, samples);
+        }
         if rulebook_of(audit.history.source())? == Reax::NAME {
             ensure!(self.tolerance.is_none_or(|tolerance| tolerance >= 0.0), "--tolerance must not be negative");
             return Rerunner {

@@ -70,7 +70,7 @@ impl Workload {
             Job::Publish(seals) => {
                 return Observation::Published(Publication { seals, has_samples: true, ..Publication::default() });
             }
-            Job::Anchor => unreachable!("this history has no validator's hotkey"),
+            Job::Anchor | Job::Announce(_) => unreachable!("this history has no validator's hotkey"),
             Job::Send(transaction) => return Observation::Sent(transaction.hash()),
             Job::Freeze(freeze) => {
                 let dataset = |index| {

@@ -140,7 +140,7 @@ fn summary<R: Shown>(index: &Index<R>, _: &Query) -> Answer {
         "events": index.size(), "root": attested.checkpoint.root, "checkpoint": attested.note, "validator": attested.identity.hotkey(),
         "netuid": chain.subnet().map(|subnet| subnet.netuid), "shadow": state.role().shadow, "paused": chain.is_paused(),
         "block": chain.block(), "utc": chain.head().map(Utc::of), "trouble": index.trouble, "alarms": state.alarms(),
-        "kings": kings, "queue": state.rulebook().queue().len(), "rulebook": R::NAME, "terms": R::terms(state),
+        "kings": kings, "queue": state.queue().len(), "rulebook": R::NAME, "terms": R::terms(state),
         "weights": weights(index), "applied_at": state.sending().applied.as_ref().map(|(block, _)| block),
         "versions": versions.collect::<Vec<_>>(), "waits": waits.collect::<Vec<_>>(),
     }))
@@ -205,16 +205,17 @@ fn run<R: Shown>(index: &Index<R>, query: &Query) -> Answer {
     let run = &runs[found.ok_or_else(|| missing("run"))?];
     let steps = index.fold.miners.get(&run.hotkey.to_string()).map_or(&[][..], |miner| &miner.steps);
     let steps: Vec<_> = steps.iter().filter(|step| step.event >= run.event && step.block == run.block).collect();
-    let mut page = R::detail(&index.fold.annals, run);
+    let mut page = R::detail(&index.fold.annals, &index.history, run);
     (page["run"], page["steps"]) = (brief(index, run), json!(steps));
     Ok(page)
 }
 
 fn queue<R: Shown>(index: &Index<R>, query: &Query) -> Answer {
     let state = &index.fold.state;
-    query.page(&state.rulebook().queue(), |waiting| {
+    query.page(&state.queue(), |waiting| {
         let reasons = state.rulebook().standing(state.chain(), &state.chain().heir(waiting.hotkey, waiting.block));
-        json!({"hotkey": waiting.hotkey, "block": waiting.block, "model": waiting.model, "stage": waiting.stage, "reasons": reasons})
+        json!({"hotkey": waiting.hotkey, "block": waiting.block, "model": waiting.model, "stage": waiting.stage,
+            "coldkey": state.chain().tenure(&waiting.hotkey).map(|tenure| tenure.coldkey), "reasons": reasons})
     })
 }
 
@@ -229,7 +230,8 @@ fn hotkeys<R: Shown>(index: &Index<R>, query: &Query) -> Answer {
     let payout = fold.state.payout();
     query.page(&miners, |(address, miner)| {
         let share = payout.shares.get(&miner.hotkey).unwrap_or(&0.0);
-        json!({"hotkey": address, "uid": fold.state.chain().uid(&miner.hotkey), "model": model(miner), "share": share, "latest": miner.steps.last()})
+        json!({"hotkey": address, "uid": fold.state.chain().uid(&miner.hotkey), "model": model(miner), "share": share, "latest": miner.steps.last(),
+            "status": R::status(&fold.state, &miner.hotkey)})
     })
 }
 

@@ -109,7 +109,7 @@ impl<R: Shown> Fold<R> {
                 concerned.extend(changes.iter().filter_map(|change| change.hotkey()));
             }
             Event::Decided(Decision::Ruled(verdict)) => {
-                if let Some((stage, submitted)) = R::stage(verdict) {
+                if let Some((stage, submitted)) = R::stage(state, verdict) {
                     self.waits.entry(stage).or_default().push(state.chain().block().since(submitted).0);
                 }
             }

@@ -17,11 +17,12 @@ use std::{
 };
 
 use anyhow::Result;
-use regnal_events::{Rulebook, gas::Gas, reax::Reax};
+use regnal_events::{Rulebook, gas::Gas, reax::Reax, witness::Witness};
 use regnal_storage::{DataDir, History, replay::rulebook_of};
 use tokio::sync::watch;
 
-use self::{index::Index, shown::Shown};
+use self::index::Index;
+pub use self::shown::{Run, Shown};
 use crate::{
     output::{Output, Verdict},
     research::chronicle::require_gas,
@@ -80,11 +81,12 @@ impl Serve {
         }
         let cache = if log.exists() { PathBuf::new() } else { crate::places::cache()? };
         let history = History::open(&log, &cache)?;
-        if rulebook_of(history.source())? == Reax::NAME {
-            return self.serve::<Reax>(history, log, cache, output);
-        }
-        require_gas(&history)?;
-        self.serve::<Gas>(history, log, cache, output)
+        let serve = match rulebook_of(history.source())?.as_str() {
+            Reax::NAME => Self::serve::<Reax>,
+            Witness::NAME => Self::serve::<Witness>,
+            _ => require_gas(&history).map(|()| Self::serve::<Gas>)?,
+        };
+        serve(self, history, log, cache, output)
     }
 
     fn serve<R: Shown>(self, history: History, log: PathBuf, cache: PathBuf, output: Output) -> Result<Verdict> {

@@ -5,6 +5,7 @@ use regnal_events::{
     gas::{self, Gas},
     reax::{self, GENERALIST, Reax},
 };
+use regnal_storage::History;
 use serde_json::{Value, json};
 
 use crate::{
@@ -26,7 +27,7 @@ pub struct Run {
     pub kind: String,
     pub score: Option<f64>,
     /// Where it is in the annals.
-    place: [usize; 2],
+    pub place: [usize; 2],
 }
 
 pub trait Shown: Rulebook {
@@ -39,12 +40,16 @@ pub trait Shown: Rulebook {
         None
     }
     /// The fields of a run's own page.
-    fn detail(annals: &Self::Annals, run: &Run) -> Value;
+    fn detail(annals: &Self::Annals, history: &History, run: &Run) -> Value;
     /// Each window's lane, number and first block.
     fn versions(annals: &Self::Annals) -> Vec<(String, u32, Block)>;
     /// The stage that a verdict ends, with the block of its submission.
-    fn stage(verdict: &Self::Verdict) -> Option<(&'static str, Block)>;
-    /// Its words and constants, for the pages.
+    fn stage(state: &State<Self>, verdict: &Self::Verdict) -> Option<(&'static str, Block)>;
+    /// A word for where a hotkey stands.
+    fn status(_state: &State<Self>, _hotkey: &Hotkey) -> Option<&'static str> {
+        None
+    }
+    /// Its words and constants, and any tables of its own, for the pages.
     fn terms(state: &State<Self>) -> Value;
 }
 
@@ -69,7 +74,7 @@ impl Shown for Gas {
         annals.runs.iter().enumerate().skip(before).map(brief).collect()
     }
 
-    fn detail(annals: &Self::Annals, run: &Run) -> Value {
+    fn detail(annals: &Self::Annals, _: &History, run: &Run) -> Value {
         let run = &annals.runs[run.place[0]];
         let tallies = run.tallies().ok().filter(|tallies| tallies.scored() > 0);
         json!({"profile": run.profile, "report": tallies.as_ref().map(Findings::of)})
@@ -83,7 +88,7 @@ impl Shown for Gas {
             .collect()
     }
 
-    fn stage(verdict: &gas::Verdict) -> Option<(&'static str, Block)> {
+    fn stage(_: &State<Self>, verdict: &gas::Verdict) -> Option<(&'static str, Block)> {
         let stage = match verdict {
             gas::Verdict::Admitted(_) => "admission",
             gas::Verdict::Confirmed { .. } | gas::Verdict::ExamFailed { .. } => "exam",
@@ -133,7 +138,7 @@ impl Shown for Reax {
         Some(state.rulebook().draw()?.seats.get(*seat)?.entry?.hotkey)
     }
 
-    fn detail(annals: &Self::Annals, &Run { place: [draw, place], .. }: &Run) -> Value {
+    fn detail(annals: &Self::Annals, _: &History, &Run { place: [draw, place], .. }: &Run) -> Value {
         let measured = &annals.draws[draw];
         let rival = |(other, sitter): (usize, &annals::Sitter)| {
             let duel = measured.measurement.duel(place, other)?;
@@ -149,7 +154,7 @@ impl Shown for Reax {
         annals.draws.iter().map(|measured| (GENERALIST.into(), measured.draw.number, measured.block)).collect()
     }
 
-    fn stage(verdict: &reax::Verdict) -> Option<(&'static str, Block)> {
+    fn stage(_: &State<Self>, verdict: &reax::Verdict) -> Option<(&'static str, Block)> {
         let stage = match verdict {
             reax::Verdict::Admitted { .. } => "admission",
             reax::Verdict::Judged(judgement) if judgement.step == reax::Step::Confirmed => "confirmation",

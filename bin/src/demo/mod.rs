@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Result, bail};
 use regnal_config::Preset;
 use regnal_engine::DeviceChoice;
-use regnal_events::{Rulebook, gas::Gas, reax::Reax};
+use regnal_events::{Rulebook, gas::Gas, reax::Reax, witness::Witness};
 use regnal_storage::{DataDir, Store};
 
 pub use self::media::Media;
@@ -22,10 +22,13 @@ use crate::{
     output::{Output, Verdict},
     reax::generate,
     running::simulate::Simulate,
+    witness::videos,
 };
 
-/// The models were trained on items of another seed.
-const ITEMS_SEED: u64 = 2;
+/// The models were trained on items and videos of another seed.
+const SEED: u64 = 2;
+const VIDEOS: u32 = 12;
+const VIDEO_SECONDS: u32 = 30;
 const ITEMS_OF_A_TYPE: u32 = 600;
 
 macro_rules! embed {
@@ -46,7 +49,7 @@ macro_rules! embed_models {
 #[derive(clap::Args)]
 #[command(after_help = "Example: regnal demo --data demo-data")]
 pub struct Demo {
-    /// gas or reax
+    /// gas, reax or witness. The last needs ffmpeg
     #[arg(long, default_value = "gas")]
     rules: Preset,
     /// Keep the node's data here, for `history`, `export` and `audit` [default: a temporary folder]
@@ -68,8 +71,9 @@ impl Demo {
         let set_stage = match self.rules.rulebook {
             Gas::NAME => stage_gas,
             Reax::NAME => stage_reax,
+            Witness::NAME => stage_witness,
             _ => bail!(
-                "the rules {:?} are no competition of their own; try --rules gas or --rules reax",
+                "the rules {:?} are no competition of their own; try --rules gas, reax or witness",
                 self.rules.name
             ),
         };
@@ -80,7 +84,7 @@ impl Demo {
         set_stage(&stage)?;
         drop(store);
 
-        let scenario = stage.join(format!("{}.toml", self.rules.name));
+        let scenario = stage.join(format!("{}.toml", self.rules.rulebook));
         Simulate { scenario: scenario.clone(), data: data.root().into(), device: self.device }.run(output)?;
         if output.json {
             return Ok(Verdict::Done);
@@ -134,5 +138,30 @@ fn stage_reax(dir: &Path) -> Result<()> {
             common.into_iter().chain([licence, ("model.safetensors", weights)]),
         )?;
     }
-    generate::write(&dir.join("items.jsonl"), ITEMS_OF_A_TYPE, ITEMS_SEED)
+    generate::write(&dir.join("items.jsonl"), ITEMS_OF_A_TYPE, SEED)
+}
+
+fn stage_witness(dir: &Path) -> Result<()> {
+    if !dir.join("videos/evaluator.toml").exists() {
+        videos::write(&dir.join("videos"), VIDEOS, VIDEO_SECONDS, SEED)?;
+    }
+    let common = embed!(
+        "video/config.json",
+        "video/preprocessor_config.json",
+        "video/tokenizer.json",
+        "video/tokenizer_config.json",
+        "video/chat_template.jinja",
+        "video/encoders.safetensors"
+    )
+    .map(|(path, bytes)| (path.trim_start_matches("video/"), bytes));
+    for (path, weights) in embed!(
+        "video/glimpse.safetensors",
+        "video/watcher.safetensors",
+        "video/listener.safetensors",
+        "video/hasty.safetensors",
+        "video/keen.safetensors"
+    ) {
+        unpack(&dir.join(path).with_extension(""), common.into_iter().chain([("decoder.safetensors", weights)]))?;
+    }
+    unpack(dir, embed!("witness.toml"))
 }

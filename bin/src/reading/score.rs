@@ -2,6 +2,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use regnal_events::gas::{Group, Lane, MediaType, Tally, metrics::Part};
+use regnal_events::reax::Reax;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -69,7 +70,7 @@ type Tallies = BTreeMap<(bool, String, Group, usize), Tally>;
 
 impl Score {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        if let Some(rules) = self.rules.reax()? {
+        if let Some(rules) = self.rules.under::<Reax>()? {
             let (items, scale) = self.items.read()?;
             let (items, models) = scoring::read_answers(items, &self.files, self.seed)?;
             return scoring::show(&items, models, &rules, &scale, self.seed, output).map(|()| Verdict::Done);

@@ -5,6 +5,7 @@ use regnal_engine::{
     Fault,
     language::{Checkpoint, hashes, open_shards, sketch},
 };
+use regnal_events::reax::Reax;
 use regnal_events::{
     Digest,
     reax::{Closeness, Hashes, Sketch},
@@ -34,7 +35,7 @@ pub struct Copies {
 
 impl Copies {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let (rules, at) = (self.rules.reax()?, |path: &Path| path.display().to_string());
+        let (rules, at) = (self.rules.of::<Reax>()?, |path: &Path| path.display().to_string());
         let (base, config) = Checkpoint::open_weights(&self.base).with_context(|| at(&self.base))?;
         // As a validator's are, these positions are not known beforehand.
         let (base_hashes, key) = (hashes::of(&base)?, Digest::of(fastrand::u128(..).to_le_bytes()));

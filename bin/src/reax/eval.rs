@@ -44,7 +44,7 @@ impl Evaluation<'_> {
         };
         ensure!(!self.responses.is_some_and(is_input), "--responses would replace the items; choose another file");
         let served: Vec<_> = items.iter().map(|item| item.clone().reduced(&seed_of(self.seed))).collect();
-        let profile = self.engine.profile(&self.rules.run);
+        let profile = self.engine.profile(self.rules.run.precision);
         eprintln!(
             "{} questions of {} items, in {} on {}",
             marks::questions(&items).count(),

@@ -2,6 +2,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use regnal_config::{PoolFile, read_items};
+use regnal_events::reax::Reax;
 use regnal_events::reax::{Part, Scale, Scorer, Statistics};
 use serde_json::json;
 
@@ -27,7 +28,7 @@ pub struct Panel {
 
 impl Panel {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let (pool, rules) = (PoolFile::read(&self.pool)?, self.rules.reax()?);
+        let (pool, rules) = (PoolFile::read(&self.pool)?, self.rules.of::<Reax>()?);
         let (items, models) = read_answers(read_items(&pool.items)?, &self.responses, 0)?;
         let scale = Scale { panel: BTreeMap::new(), ..pool.scale() };
         let (scorer, mut scores) = (Scorer::new(&items, &rules.score, &scale), Vec::new());

@@ -156,7 +156,7 @@ impl Rerunner<'_> {
         let ((items, recorded), bar): ((Vec<_>, Vec<_>), _) = (chosen.into_iter().unzip(), Bar::new());
         let mut rules = run.draw.running.clone();
         if run.profile.precision == "fp32" {
-            rules.precision = regnal_events::reax::Arithmetic::Fp32;
+            rules.precision = regnal_events::Arithmetic::Fp32;
         }
         let again = self.engine.answer(
             &checkpoint,
@@ -164,7 +164,8 @@ impl Rerunner<'_> {
             Answering { rules: &rules, fingerprint: None, progress: &|progress| bar.show(progress) },
         )?;
 
-        let is_exact = [&self.engine.profile(&rules), &run.profile].iter().all(|profile| profile.precision == "fp32");
+        let is_exact =
+            [&self.engine.profile(rules.precision), &run.profile].iter().all(|profile| profile.precision == "fp32");
         let tolerance = self.tolerance.unwrap_or(if is_exact { FP32_TOLERANCE } else { REDUCED_TOLERANCE });
         let distances: Vec<_> = recorded
             .into_iter()

@@ -6,9 +6,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use regnal_engine::{Fault, Manifest, Package, Suite, Task, package};
+use regnal_events::reax::Reax;
 use regnal_events::{
     Digest, Profile,
     gas::{Lane, Limits, Output as SampleOutput, Outputs, Rules, RunKind, Window, metrics},
+    witness::Witness,
 };
 use serde::Serialize;
 
@@ -26,9 +28,10 @@ const LANE: Lane = Lane::Image;
 /// Give models a full run on a suite or a file of items, as a validator would
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  regnal eval --suite suite.yaml --model king --model challenger.zip\n  \
-    regnal eval --rules reax --items dev.jsonl --model base --model mine")]
+    regnal eval --rules reax --items dev.jsonl --model base --model mine\n  \
+    regnal eval --rules witness --suite videos/evaluator.toml --model mine")]
 pub struct Eval {
-    /// The datasets, in gasbench's format
+    /// The datasets, in gasbench's format. Under Witness, an evaluator's file
     #[arg(long, value_name = "FILE", required_unless_present = "items", conflicts_with = "items")]
     suite: Option<PathBuf>,
     /// A package, as a folder or a zip. Several share the decoding
@@ -77,7 +80,7 @@ type Opened = Result<(Package, Option<Digest>), Fault>;
 
 impl Eval {
     pub fn run(mut self, output: Output) -> Result<Verdict> {
-        if let Some(rules) = self.rules.reax()? {
+        if let Some(rules) = self.rules.under::<Reax>()? {
             let (engine, responses) = (self.engine.open_for_text()?, self.responses.as_deref());
             let evaluation = Evaluation {
                 models: &self.models,
@@ -89,6 +92,14 @@ impl Eval {
                 engine,
             };
             return evaluation.run(output);
+        }
+        if let Some(rules) = self.rules.under::<Witness>()? {
+            ensure!(
+                self.kings.is_none() && !self.exam && self.outputs.is_none(),
+                "Witness has no --kings, --exam or --outputs"
+            );
+            let suite = self.suite.as_deref().context("--items needs --rules reax")?;
+            return crate::witness::eval::run(suite, &self.models, &rules, self.seed, &self.engine, output);
         }
         let kings = self.kings.as_deref().map(|log| crate::auditing::fetch::kings(log, self.store.clone()));
         for king in kings.transpose()?.unwrap_or_default() {

@@ -10,7 +10,7 @@ use crate::output::{Output, Verdict};
 #[derive(clap::Args)]
 #[command(after_help = "Example: regnal simulate-faults --seeds 100000")]
 pub struct Faults {
-    /// gas or reax
+    /// gas, reax or witness
     #[arg(long, default_value = "gas")]
     rules: Preset,
     /// How many histories
@@ -26,8 +26,8 @@ pub struct Faults {
 
 impl Faults {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let play =
-            player(self.rules.rulebook).context("those rules are no competition of their own; try gas or reax")?;
+        let play = player(self.rules.rulebook)
+            .context("those rules are no competition of their own; try gas, reax or witness")?;
         let (totals, failure) = match self.seed {
             Some(seed) => {
                 let outcome = play(seed, None, true);

@@ -11,7 +11,7 @@ pub mod simulate;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use regnal_engine::{DeviceChoice, Engine, Fault, language::TextEngine};
+use regnal_engine::{DeviceChoice, DeviceId, Engine, Fault, language::TextEngine};
 use serde_json::json;
 
 use crate::output::{Output, Verdict, printable};
@@ -56,16 +56,20 @@ pub struct EngineArgs {
 }
 
 impl EngineArgs {
-    fn cache(&self) -> Result<PathBuf> {
+    pub fn device(&self) -> Result<DeviceId> {
+        Ok(self.device.resolve()?[0])
+    }
+
+    pub fn cache(&self) -> Result<PathBuf> {
         self.cache.clone().map_or_else(crate::places::cache, Ok)
     }
 
     pub fn open_for_text(&self) -> Result<TextEngine> {
-        Ok(TextEngine::open(self.device.resolve()?[0], &self.cache()?)?)
+        Ok(TextEngine::open(self.device()?, &self.cache()?)?)
     }
 
     pub fn open(&self) -> Result<Engine> {
-        Ok(Engine::open(self.device.resolve()?[0], &self.cache()?)?)
+        Ok(Engine::open(self.device()?, &self.cache()?)?)
     }
 }
 

@@ -2,9 +2,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use regnal_engine::{Package, package};
+use regnal_events::reax::Reax;
 use regnal_events::{
     Hotkey,
     gas::{Commitment, MediaType},
+    witness::Witness,
 };
 use regnal_storage::durable::{self, Access};
 use serde_json::json;
@@ -17,7 +19,7 @@ use crate::{
 
 /// Check a package as a validator would, zip it reproducibly, and print its hash
 ///
-/// With --rules reax, it checks a model's folder, and makes no zip.
+/// With --rules reax or witness, it checks a model's folder, and makes no zip.
 #[derive(clap::Args)]
 #[command(after_help = "Example: regnal pack my-detector --hotkey 5Grw... --key models/my-detector.zip")]
 pub struct Pack {
@@ -38,9 +40,16 @@ pub struct Pack {
 
 impl Pack {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        if let Some(rules) = self.rules.reax()? {
+        if let Some(rules) = self.rules.under::<Reax>()? {
             ensure!(self.out.is_none(), "under REAX the folder itself is uploaded, so there is no --out");
             return crate::reax::pack::run(&self.package, self.hotkey, self.key.as_deref(), &rules, output);
+        }
+        if self.rules.under::<Witness>()?.is_some() {
+            ensure!(
+                self.out.is_none() && self.key.is_none() && self.hotkey.is_none(),
+                "under Witness the folder itself is served, so there is no --out, --key or --hotkey"
+            );
+            return crate::witness::pack::run(&self.package, output);
         }
         ensure!(self.key.is_none() || self.hotkey.is_some(), "--key needs --hotkey");
         let label = package::label(&self.package);

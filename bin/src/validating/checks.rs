@@ -33,7 +33,7 @@ pub fn of_node<R: Competition>(config: &NodeConfig) -> Checks {
     let chain = state.as_ref().ok().and_then(|state| Some(state.as_ref()?.chain().clone())).unwrap_or_default();
     checks.push(("data".into(), state.and_then(|state| history(config, state))));
     checks.extend(data.root().exists().then(|| ("disk".into(), disk(config, &data))));
-    checks.extend(R::RUNS_MODELS.then(|| ("models".into(), models(config))));
+    checks.extend(R::NEEDS_SUITE.then(|| ("models".into(), models(config))));
     if control::status(&data).is_err() {
         let addresses = [config.monitor.listen, config.publish.listen].into_iter().flatten();
         checks.extend(addresses.map(|address| {
@@ -54,8 +54,10 @@ pub fn of_node<R: Competition>(config: &NodeConfig) -> Checks {
         }),
     ));
 
-    let (genesis, next) =
-        (chain.subnet().map(|subnet| subnet.genesis), chain.head().map(|head| head.number).or(config.start.block));
+    let (genesis, next) = (
+        chain.subnet().map(|subnet| subnet.genesis),
+        chain.head().map(|head| head.number).or(config.first_block::<R>().ok().flatten()),
+    );
     let (mut standing, mut has_state) = (None, false);
     for url in &config.chain.endpoints {
         let alone = ChainConfig { endpoints: slice::from_ref(url).into(), ..config.chain.clone() };
@@ -98,7 +100,7 @@ fn history<R: Competition>(config: &NodeConfig, state: Option<State<R>>) -> Resu
             state.rulebook().check_samples(&DataDir::new(&config.data))?;
             Ok(format!("the log is at block {}", state.chain().block()))
         }
-        None if R::RUNS_MODELS && config.start.suite.is_none() => {
+        None if R::NEEDS_SUITE && config.start.suite.is_none() => {
             bail!("no benchmark version would open; set `start.suite`")
         }
         None => rehearse::<R>(config).map(|()| "the history will begin when the node first runs".into()),
@@ -136,7 +138,7 @@ async fn probe(
     hotkey: Option<Hotkey>,
     block: Option<Block>,
 ) -> Result<(Standing, bool)> {
-    let chain = subtensor(config, genesis, hotkey.unwrap_or(Hotkey([0; 32])));
+    let chain = subtensor(config, genesis, hotkey.unwrap_or(Hotkey([0; 32])), false);
     let standing = chain.standing().await?;
     let age = standing.age();
     ensure!(

@@ -37,13 +37,13 @@ pub struct Init {
     network: NetworkArgs,
     #[command(flatten)]
     wallet: WalletArgs,
-    /// The suite of the first benchmark version or, under REAX, the first pool
+    /// The suite of the first benchmark version. Under REAX the first pool; under Witness an evaluator's file, without which the node only follows
     #[arg(long, value_name = "FILE", requires = "netuid")]
     suite: Option<PathBuf>,
     /// Where miners' packages are: a folder, https://HOST/PATH or s3://BUCKET/PREFIX
     #[arg(long, requires = "netuid")]
     store: Option<String>,
-    /// The first block to follow [default: the head, when the node first runs]
+    /// The first block to follow [default: the head, when the node first runs]. Under Witness, the activation block
     #[arg(long, value_name = "BLOCK", requires = "netuid")]
     start_block: Option<u64>,
     /// A lane's sitting king and former kings, newest first. Repeat it for each lane
@@ -150,7 +150,7 @@ impl Init {
 
 /// Whether a history can begin as the configuration says.
 pub fn rehearse<R: Competition>(config: &NodeConfig) -> Result<()> {
-    let rules = config.rules::<R>()?;
+    let (rules, _) = (config.rules::<R>()?, config.first_block::<R>()?);
     let mut state = State::<R>::new(rules.clone());
     for directive in Directive::at_start(&config.start) {
         let order = Order::Rulebook(R::direct(&DataDir::new(&config.data), &Secret([0; 32]), &rules, &directive)?);

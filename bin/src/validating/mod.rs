@@ -3,12 +3,12 @@
 mod backup;
 pub mod checks;
 mod init;
-mod network;
+pub mod network;
 mod order;
 mod run;
 mod status;
-mod submit;
-mod wallet;
+pub mod submit;
+pub mod wallet;
 
 use std::path::PathBuf;
 
@@ -62,6 +62,6 @@ impl ConfigArg {
     }
 }
 
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

@@ -40,14 +40,14 @@ enum Action {
         #[arg(long, value_name = "BLOCK|TIME", value_parser = start)]
         from: Start,
     },
-    /// Open a benchmark version, on which the king must defend its title. Under REAX, install a pool
+    /// Open a benchmark version, on which the king must defend its title. Under REAX, install a pool; under Witness, evaluate by this file
     Open {
         suite: PathBuf,
         /// Open nothing: only tell the node that a suite that it has used is now here
         #[arg(long)]
         moved: bool,
     },
-    /// Cancel the version being drawn or, if there is none, close the current one
+    /// Cancel the version being drawn or, if there is none, close the current one. Under Witness, only follow
     Withdraw {
         #[arg(default_value = "image")]
         lane: String,

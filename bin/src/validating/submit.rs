@@ -1,11 +1,17 @@
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use regnal_actors::{packages::Hosts, validator::subtensor};
-use regnal_chain::wallet::Keyfile;
+use regnal_chain::{Subtensor, wallet::Keyfile};
 use regnal_config::Wallet;
 use regnal_engine::{Package, language::hashes, package};
-use regnal_events::{Block, Blocks, Digest, Hotkey, gas::Commitment};
+use regnal_events::reax::Reax;
+use regnal_events::{
+    Block, Blocks, Digest, Hotkey,
+    gas::Commitment,
+    sending::Transaction,
+    witness::{self, Witness},
+};
 use serde_json::json;
 
 use super::{
@@ -18,6 +24,7 @@ use crate::{
     reax,
     rulebooks::RuleArgs,
     running::reject,
+    witness::pack::CertificateArg,
 };
 
 /// Check a package that you have uploaded, commit to it on chain, and wait until that is final
@@ -26,9 +33,9 @@ use crate::{
     after_help = "Example: regnal submit my-detector.zip --key models/my-detector.zip --netuid 34 --wallet miner"
 )]
 pub struct Submit {
-    /// The very zip that you uploaded, as `regnal pack` made it. Under REAX, the folder
+    /// The very zip that you uploaded, as `regnal pack` made it. Under REAX and Witness, the folder
     package: PathBuf,
-    /// Where validators find it: a key in their store, https://…, or hf:OWNER/REPO@COMMIT/FILE. Under REAX, OWNER/NAME@COMMIT
+    /// Where validators find it: a key in their store, https://…, or hf:OWNER/REPO@COMMIT/FILE. Under REAX, OWNER/NAME@COMMIT; under Witness, your server's IP:PORT
     #[arg(long)]
     key: String,
     /// The subnet
@@ -49,6 +56,8 @@ pub struct Submit {
     dry_run: bool,
     #[command(flatten)]
     rules: RuleArgs,
+    #[command(flatten)]
+    certificate: CertificateArg,
 }
 
 /// A package that has passed its checks.
@@ -56,13 +65,33 @@ struct Sound {
     name: String,
     file_hash: Digest,
     commitment: String,
+    /// Where the miner serves it.
+    axon: Option<SocketAddr>,
+}
+
+/// The hotkey's submission to Witness, if that is another than this.
+pub async fn other_submission(chain: &Subtensor, commitment: &str) -> Result<Option<String>> {
+    let text = chain.own_commitment().await?.concat();
+    let is_other = matches!(witness::Commitment::parse(&text), Some(witness::Commitment::Submission(_)))
+        && text != commitment.as_bytes();
+    Ok(is_other.then(|| String::from_utf8_lossy(&text).into()))
+}
+
+/// Gives the final block that has it.
+async fn land(chain: &Subtensor, transaction: &Transaction, before: Block) -> Result<Block> {
+    match chain.send(transaction).await {
+        Ok(taken) => taken.map_err(|refusal| anyhow!(refusal))?,
+        Err(error) => eprintln!("It may not have been sent: {error:#}"),
+    }
+    eprintln!("Waiting for a final block to show the transaction 0x{}", transaction.hash());
+    chain.await_inclusion(transaction, before).await
 }
 
 impl Submit {
     /// `None` if it is rejected.
     fn check(&self, hotkey: Hotkey, output: Output) -> Result<Option<Sound>> {
         let label = package::label(&self.package);
-        if let Some(rules) = self.rules.reax()? {
+        if let Some(rules) = self.rules.under::<Reax>()? {
             ensure!(
                 self.reveal_in.is_none(),
                 "REAX reads no timelocked commitment; to keep a model private, gate its repository"
@@ -75,6 +104,31 @@ impl Submit {
                 name: label,
                 file_hash: hashes::of(&checkpoint.blueprint.shards)?.named,
                 commitment,
+                axon: None,
+            }));
+        }
+        if self.rules.under::<Witness>()?.is_some() {
+            ensure!(
+                self.reveal_in.is_none(),
+                "Witness reads no timelocked commitment; its weights are private as it is"
+            );
+            let axon: SocketAddr = self
+                .key
+                .parse()
+                .context("under Witness, --key is the IP address and port of `regnal witness serve`")?;
+            ensure!(
+                regnal_web::is_public(axon.ip()) || self.network.genesis().is_none(),
+                "validators reach only public addresses, which {} is not",
+                axon.ip()
+            );
+            let Some(manifest) = crate::witness::pack::check(&self.package, output)? else { return Ok(None) };
+            let submission =
+                witness::Submission { manifest: manifest.id(), certificate: self.certificate.open(hotkey)?.hash() };
+            return Ok(Some(Sound {
+                name: label,
+                file_hash: submission.manifest,
+                commitment: submission.to_string(),
+                axon: Some(axon),
             }));
         }
         ensure!(
@@ -91,6 +145,7 @@ impl Submit {
             name,
             file_hash,
             commitment: Commitment::new(self.key.clone(), &file_hash, &hotkey).to_string(),
+            axon: None,
         }))
     }
 
@@ -99,23 +154,25 @@ impl Submit {
         let Keyfile { hotkey, signer } =
             wallet::unlock(&Wallet { hotkey: self.wallet.path()?, password_file: self.password_file.clone() })?;
         let signer = signer.context("the hotkey's file has no secret, so it cannot sign; give the full file")?;
-        let Some(Sound { name, file_hash, commitment }) = self.check(hotkey, output)? else {
+        let Some(Sound { name, file_hash, commitment, axon }) = self.check(hotkey, output)? else {
             return Ok(Verdict::Negative);
         };
 
         let block = block_on(async {
-            let chain = subtensor(&chain, None, hotkey);
+            let chain = subtensor(&chain, None, hotkey, false);
             let before = chain.finalized(Block(0)).await?;
+            if let Some(axon) = axon {
+                if let Some(other) = other_submission(&chain, &commitment).await? {
+                    bail!(
+                        "{hotkey} has committed to {other}, and only its first submission counts; register another hotkey"
+                    );
+                }
+                if let Some(transaction) = chain.sign_axon(&signer, axon).await?.filter(|_| !self.dry_run) {
+                    land(&chain, &transaction, before).await.context("the axon cannot be announced")?;
+                }
+            }
             let transaction = chain.sign_commitment(&signer, commitment.as_bytes(), self.reveal_in.map(Blocks)).await?;
-            if self.dry_run {
-                return Ok(None);
-            }
-            match chain.send(&transaction).await {
-                Ok(taken) => taken.map_err(|refusal| anyhow!(refusal))?,
-                Err(error) => eprintln!("It may not have been sent: {error:#}"),
-            }
-            eprintln!("Waiting for a final block to show the transaction 0x{}", transaction.hash());
-            chain.await_inclusion(&transaction, before).await.map(Some)
+            if self.dry_run { Ok(None) } else { land(&chain, &transaction, before).await.map(Some) }
         })?;
 
         output.record(
@@ -129,8 +186,10 @@ impl Submit {
             output
                 .say(format_args!("It is sealed, and the chain opens it at about block {}", block + Blocks(blocks)))?;
         }
-        let rule = if self.rules.reax()?.is_some() {
+        let rule = if self.rules.under::<Reax>()?.is_some() {
             "This replaces all that the hotkey had committed"
+        } else if axon.is_some() {
+            "A hotkey has one submission, for ever; keep its server running"
         } else {
             "A hotkey has one submission that passes the exam"
         };

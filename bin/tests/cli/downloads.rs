@@ -90,7 +90,8 @@ fn a_package_past_the_limit_is_refused_whether_or_not_its_host_admits_the_size()
 fn only_a_working_host_can_blame_the_miner() {
     let server = Server::start(|request| {
         let status = request.path.split('/').find_map(|part| part.parse().ok().filter(|status| *status > 99)).unwrap();
-        response(status, "", if request.path.contains("gone") { b"<Code>NoSuchBucket</Code>" } else { b"" })
+        let reason = if request.path.contains("firewall") { "" } else { "X-Error-Message: no\r\n" };
+        response(status, reason, if request.path.contains("gone") { b"<Code>NoSuchBucket</Code>" } else { b"" })
     });
     let models = Models { hub: server.url().parse().unwrap(), local_network: true, ..stored_at(&server) };
     let (hub, own) = (format!("hf:a/b@{COMMIT}/"), format!("{}/", server.url()));
@@ -101,6 +102,7 @@ fn only_a_working_host_can_blame_the_miner() {
         assert_eq!(blamed, miners, "{status}");
     }
     assert!(fetch(&Desk::new(), &models, "404/gone").is_err());
+    assert!(fetch(&Desk::new(), &models, &format!("{hub}403/firewall")).is_err());
     assert!(fetch(&Desk::new(), &Models { store: Some(Store::Folder("absent".into())), ..models }, "m.zip").is_err());
 }
 

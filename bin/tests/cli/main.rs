@@ -26,3 +26,4 @@ mod statistics;
 mod subnet;
 mod validator;
 mod web;
+mod witness;

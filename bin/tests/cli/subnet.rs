@@ -17,7 +17,7 @@ use regnal_actors::{
 use regnal_chain::{Field, wallet::Signer};
 use regnal_chain_simulator::{Endpoint, Ledger, Simulator};
 use regnal_events::{
-    Event, Observation,
+    Event, Hotkey, Observation,
     chain::Change,
     gas::{Commitment, Gas},
 };
@@ -41,29 +41,44 @@ pub struct Subnet {
     pub desk: Desk,
     pub chain: Simulator,
     pub endpoints: [Endpoint; 2],
+    pub hotkey: Hotkey,
     node: Option<Child>,
 }
 
 impl Subnet {
     pub fn new() -> Self {
-        let (desk, chain) = (Desk::furnished(), Simulator::new(metadata(), "test"));
-        let mut ledger = chain.ledger();
-        for name in ["validator", "bob", "charlie", "dave"] {
-            let Signer::Sr25519(pair) = Signer::development(name) else { unreachable!() };
-            desk.write(
-                format!("keys/{name}"),
-                format!(r#"{{"privateKey": "0x{}"}}"#, hex::encode(pair.secret.to_bytes())),
-            );
-            ledger.register(dev_hotkey(name));
-        }
+        let subnet = Self::on(Simulator::new(metadata(), "test"), "validator");
+        ["bob", "charlie", "dave"].into_iter().for_each(|name| subnet.enrol(name));
+        let mut ledger = subnet.ledger();
         ledger.stake(dev_hotkey("validator"), 1000, true);
         ledger.set_subnet("Tempo", TEMPO);
         ledger.set_subnet("WeightsSetRateLimit", 5);
         ledger.use_timelock(false);
         ledger.seal(10);
         drop(ledger);
-        fs::create_dir(desk.path("store")).unwrap();
-        Self { desk, endpoints: [chain.listen(0), chain.listen(0)], chain, node: None }
+        subnet
+    }
+
+    fn on(chain: Simulator, validator: &str) -> Self {
+        let endpoints = [chain.listen(0), chain.listen(0)];
+        let subnet = Self { desk: Desk::furnished(), endpoints, chain, hotkey: dev_hotkey(validator), node: None };
+        fs::create_dir(subnet.desk.path("store")).unwrap();
+        subnet.enrol(validator);
+        fs::rename(subnet.desk.path(format!("keys/{validator}")), subnet.desk.path("keys/validator")).unwrap();
+        subnet
+    }
+
+    /// Another validator of the same chain.
+    pub fn neighbour(&self, name: &str) -> Self {
+        Self::on(self.chain.clone(), name)
+    }
+
+    /// Registers a development key, and writes its file.
+    pub fn enrol(&self, name: &str) {
+        let Signer::Sr25519(pair) = Signer::development(name) else { unreachable!() };
+        self.desk
+            .write(format!("keys/{name}"), format!(r#"{{"privateKey": "0x{}"}}"#, hex::encode(pair.secret.to_bytes())));
+        self.ledger().register(dev_hotkey(name));
     }
 
     /// With a live validator that has not yet started.

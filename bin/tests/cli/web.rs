@@ -77,6 +77,8 @@ fn read(stream: &TcpStream) -> Request {
     let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default().into();
     let mut request = Request { path, headers: head.join("\n").to_lowercase(), body: String::new() };
     let length = request.header("content-length").map_or(0, |length| length.parse().unwrap());
-    _ = reader.take(length).read_to_string(&mut request.body);
+    let mut body = Vec::new();
+    _ = reader.take(length).read_to_end(&mut body);
+    request.body = String::from_utf8_lossy(&body).into();
     request
 }

@@ -8,7 +8,10 @@ use std::{
 use pulp::Arch;
 use regnal_models::{
     Blueprint, Capacity, Cost, Device, Model, Network, Pixels, Precision, Result,
-    language::{self, TextDevice, TextModel},
+    language::{
+        self, TextDevice, TextModel,
+        omni::{self, Chooser, Generator, Thinker, Turn},
+    },
 };
 
 use crate::{Kernels, TextKernels, winograd::Winograd};
@@ -92,6 +95,20 @@ impl TextDevice for Cpu {
 
     fn load(&self, blueprint: &language::Blueprint, precision: Precision) -> Result<Box<dyn TextModel>> {
         Ok(Box::new(language::Loaded::new(TextKernels::new(Kernels(Arch::new()), precision), blueprint)?))
+    }
+
+    fn load_thinker(&self, blueprint: &omni::Blueprint, precision: Precision) -> Result<Box<dyn Generator>> {
+        let kernels = TextKernels::new(Kernels(Arch::new()), precision).parallel();
+        Ok(Box::new(Thinking(Thinker::load(&kernels, blueprint)?, kernels)))
+    }
+}
+
+struct Thinking(Thinker<TextKernels>, TextKernels);
+
+impl Generator for Thinking {
+    fn generate(&self, turn: &Turn, choose: Chooser) -> Result<()> {
+        // From inside the pool, a kernel hands out its parts without putting this thread to sleep.
+        rayon::scope(|_| self.0.generate(&self.1, turn, choose))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The operations on burn's `flex` backend, overridden where a profile shows that it matters.
 //!
-//! Every kernel runs on the thread that calls it, and each core gets a batch of its own, so cores
-//! never wait for one another. No sum crosses samples: a detector's output is the same, bit for
+//! Each core gets a batch of its own, so cores never wait for one another. Only a model that
+//! generates spreads one kernel over them all. No sum crosses samples: a detector's output is the same, bit for
 //! bit, in any batch. The instruction set is chosen at run time.
 
 #![allow(
@@ -15,6 +15,7 @@ mod depthwise;
 mod device;
 mod map;
 mod math;
+mod mel;
 mod ops;
 mod pairs;
 mod pointwise;
@@ -24,6 +25,7 @@ mod text;
 mod winograd;
 
 pub use device::Cpu;
+pub use mel::Mel;
 pub use ops::Kernels;
 pub use product::matrix_rate;
 pub use text::TextKernels;

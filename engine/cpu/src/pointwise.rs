@@ -36,7 +36,7 @@ pub fn layer_norm(arch: Arch, x: &View, scale: &[f32], shift: &[f32], epsilon: f
 }
 
 #[inline(always)]
-fn normalise<S: Simd>(simd: S, x: &[f32], scale: &[f32], shift: &[f32], epsilon: f32, out: &mut Unfilled) {
+pub fn normalise<S: Simd>(simd: S, x: &[f32], scale: &[f32], shift: &[f32], epsilon: f32, out: &mut Unfilled) {
     let channels = scale.len();
     for (x, out) in x.chunks_exact(channels).zip(out.chunks_exact_mut(channels)) {
         let (whole, rest) = S::as_simd_f32s(x);

@@ -110,6 +110,22 @@ impl Packed {
         }
     }
 
+    pub fn set_column(&mut self, column: usize, values: &[f32]) {
+        let (panel, first, _, width) =
+            self.panels().find(|(_, first, used, _)| column < first + used).expect("the column exists");
+        panel[column - first..].iter_mut().step_by(width).zip(values).for_each(|(cell, value)| *cell = *value);
+    }
+
+    /// The row is still zeros. With pairs, each value has its bf16 in the low half, and two rows in turn fill one of the depth.
+    pub fn set_row(&mut self, row: usize, values: &[f32]) {
+        let (row, shift) = if self.pairs.is_some() { (row / 2, row % 2 * 16) } else { (row, 0) };
+        for (panel, first, used, width) in self.panels() {
+            for (cell, value) in panel[row * width..][..used].iter_mut().zip(&values[first..]) {
+                *cell = f32::from_bits(cell.to_bits() | value.to_bits() << shift);
+            }
+        }
+    }
+
     /// Row `k` is the `columns` values at `k * stride`.
     pub fn set_rows(&mut self, values: &[f32], stride: usize) {
         let depth = self.depth;

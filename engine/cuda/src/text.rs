@@ -4,7 +4,10 @@ use burn_cuda::{Cuda, CudaDevice};
 use cudarc::driver::CudaContext;
 use regnal_models::{
     Fault, Precision, Result,
-    language::{Batch, Blueprint, Loaded, PlainText, TextDevice, TextModel},
+    language::{
+        Batch, Blueprint, Loaded, PlainText, TextDevice, TextModel,
+        omni::{self, Chooser, Generator, Thinker, Turn},
+    },
 };
 
 use crate::memory::expecting_panics;
@@ -45,6 +48,23 @@ impl TextDevice for TextGpu {
     fn load(&self, blueprint: &Blueprint, precision: Precision) -> Result<Box<dyn TextModel>> {
         let ops = PlainText { device: CudaDevice::new(self.0), precision };
         Ok(Box::new(Guarded(guard(self.0, || Loaded::new(ops, blueprint))?, self.0)))
+    }
+
+    fn load_thinker(&self, blueprint: &omni::Blueprint, precision: Precision) -> Result<Box<dyn Generator>> {
+        let ops = PlainText { device: CudaDevice::new(self.0), precision };
+        Ok(Box::new(Thinking { thinker: guard(self.0, || Thinker::load(&ops, blueprint))?, ops, ordinal: self.0 }))
+    }
+}
+
+struct Thinking {
+    thinker: Thinker<PlainText<Cuda>>,
+    ops: PlainText<Cuda>,
+    ordinal: usize,
+}
+
+impl Generator for Thinking {
+    fn generate(&self, turn: &Turn, choose: Chooser) -> Result<()> {
+        guard(self.ordinal, || self.thinker.generate(&self.ops, turn, choose))
     }
 }
 

@@ -12,15 +12,15 @@ use std::{
 
 use rayon::prelude::*;
 use regnal_events::{
-    Digest, Hardware, Profile, codec,
+    Arithmetic, Digest, Hardware, Profile, codec,
     reax::{
-        Arithmetic, Item, Letters, Running,
+        Item, Letters, Running,
         evaluation::{item::MAX_SERVED_OPTIONS, marks::questions},
     },
 };
 use regnal_models::{
     Precision,
-    language::{Batch, Blueprint, TextDevice},
+    language::{Batch, Blueprint, TextDevice, omni},
 };
 
 use super::Checkpoint;
@@ -41,8 +41,8 @@ pub struct Answering<'a> {
     pub progress: &'a (dyn Fn(Progress) + Sync),
 }
 
-fn precision(rules: &Running) -> Precision {
-    if rules.precision == Arithmetic::Bf16 { Precision::Bf16 } else { Precision::Fp32 }
+fn precision(arithmetic: Arithmetic) -> Precision {
+    if arithmetic == Arithmetic::Bf16 { Precision::Bf16 } else { Precision::Fp32 }
 }
 
 impl TextEngine {
@@ -51,12 +51,20 @@ impl TextEngine {
         Ok(Self { device, hardware, outputs: cache.join("outputs") })
     }
 
-    pub fn profile(&self, rules: &Running) -> Profile {
+    pub fn profile(&self, arithmetic: Arithmetic) -> Profile {
         Profile {
             hardware: self.hardware.clone(),
-            precision: self.device.arithmetic(precision(rules)).into(),
+            precision: self.device.arithmetic(precision(arithmetic)).into(),
             engine_revision: REVISION,
         }
+    }
+
+    pub(crate) fn load_thinker(
+        &self,
+        blueprint: &omni::Blueprint,
+        arithmetic: Arithmetic,
+    ) -> Result<Box<dyn omni::Generator>> {
+        self.device.load_thinker(blueprint, precision(arithmetic))
     }
 
     /// The items have no more options than there are letters.
@@ -73,8 +81,9 @@ impl TextEngine {
 
     /// The head's logits for each prompt, or `None` for one that does not fit the context.
     pub fn logits(&self, blueprint: &Blueprint, prompts: &[Vec<u32>], how: Answering) -> Result<Letters> {
-        let open =
-            |fingerprint| OutputCache::open(&self.outputs, &fingerprint, &self.profile(how.rules), MAX_SERVED_OPTIONS);
+        let open = |fingerprint| {
+            OutputCache::open(&self.outputs, &fingerprint, &self.profile(how.rules.precision), MAX_SERVED_OPTIONS)
+        };
         let mut cache = how.fingerprint.map(open);
         let fits = |prompt: &Vec<u32>| (1..=how.rules.context_tokens).contains(&prompt.len());
         let keys: Vec<_> =
@@ -102,7 +111,7 @@ impl TextEngine {
     fn compute(&self, blueprint: &Blueprint, prompts: &[&[u32]], how: Answering) -> Result<Vec<(usize, Vec<f32>)>> {
         let (began, lanes) = (Instant::now(), self.device.lanes());
         (how.progress)(Progress::Began(prompts.len()));
-        let model = self.device.load(blueprint, precision(how.rules))?;
+        let model = self.device.load(blueprint, precision(how.rules.precision))?;
         // Few prompts are still spread over every lane.
         let rows = self
             .device

@@ -90,18 +90,22 @@ impl Refusal {
     }
 }
 
-pub(super) fn read_file(dir: &Path, name: &str) -> Result<Vec<u8>> {
+pub(crate) fn read_file(dir: &Path, name: &str) -> Result<Vec<u8>> {
     fs::read(dir.join(name)).map_err(|error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::IsADirectory if dir.is_dir() => Fault::Broken(format!("it has no {name}")),
         _ => host(&dir.join(name), error),
     })
 }
 
-pub(super) fn read_json(dir: &Path, name: &str) -> Result<Value> {
+pub(crate) fn read_json(dir: &Path, name: &str) -> Result<Value> {
     let object = serde_json::from_slice(&read_file(dir, name)?).map(Value::Object);
     object.map_err(|error| {
         Fault::Broken(format!("{name} is not a JSON object ({error}); save it as UTF-8, with no byte-order mark"))
     })
+}
+
+pub(crate) fn read_json_or_empty(dir: &Path, name: &str) -> Result<Value> {
+    if dir.join(name).exists() { read_json(dir, name) } else { Ok(Value::Null) }
 }
 
 /// Every safetensors file, at any depth.

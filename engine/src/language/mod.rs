@@ -1,14 +1,14 @@
 //! Language models that answer REAX's items: their entry checks, their fingerprints and their runs.
 
 mod answering;
-mod checkpoint;
+pub(crate) mod checkpoint;
 mod decider;
 mod disguises;
 pub mod hashes;
 pub mod listing;
 mod manifest;
 pub mod sketch;
-mod vocabulary;
+pub(crate) mod vocabulary;
 
 pub use self::{
     answering::{Answering, TextEngine},

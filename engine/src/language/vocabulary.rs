@@ -10,7 +10,7 @@ use regnal_models::require;
 use tokenizers::Tokenizer;
 
 use super::{
-    checkpoint::{Refusal, read_file, read_json},
+    checkpoint::{Refusal, read_file, read_json_or_empty},
     listing,
 };
 use crate::{Fault, Result};
@@ -23,6 +23,22 @@ pub struct Vocabulary {
     bos: String,
     /// The tokens of A to Z.
     pub letters: Vec<u32>,
+}
+
+pub(crate) fn read_tokenizer(dir: &Path) -> Result<Tokenizer> {
+    let is_older = |file: &listing::Listed| {
+        [".model", ".tiktoken", "merges.txt", "vocab.txt"].iter().any(|end| file.path.ends_with(end))
+    };
+    if !dir.join(FILE).exists() && listing::of_folder(dir)?.iter().any(is_older) {
+        return Err(Fault::Unsupported(format!("this release reads a tokenizer only from {FILE}")));
+    }
+    // A newer library may have written what ours cannot read, and that is not the miner's fault.
+    let bytes = read_file(dir, FILE)?;
+    require!(serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).is_ok(), "{FILE} is not JSON; upload it again");
+    let unreadable = |error| Fault::Unsupported(format!("this release cannot read {FILE}: {error}"));
+    let mut tokenizer = Tokenizer::from_bytes(bytes).map_err(unreadable)?;
+    tokenizer.with_padding(None).with_truncation(None).map_err(unreadable)?;
+    Ok(tokenizer)
 }
 
 impl Vocabulary {
@@ -42,25 +58,10 @@ impl Vocabulary {
 
     /// Without the rules on markers and letters.
     pub fn unchecked(dir: &Path, layout: Layout) -> Result<Self> {
-        let is_older = |file: &listing::Listed| file.path.ends_with(".model") || file.path.ends_with(".tiktoken");
-        if !dir.join(FILE).exists() && listing::of_folder(dir)?.iter().any(is_older) {
-            return Err(Fault::Unsupported(format!("this release reads a tokenizer only from {FILE}")));
-        }
-        // A newer library may have written what ours cannot read, and that is not the miner's fault.
-        let bytes = read_file(dir, FILE)?;
-        require!(
-            serde_json::from_slice::<serde::de::IgnoredAny>(&bytes).is_ok(),
-            "{FILE} is not JSON; upload it again"
-        );
-        let unreadable = |error| Fault::Unsupported(format!("this release cannot read {FILE}: {error}"));
-        let mut tokenizer = Tokenizer::from_bytes(bytes).map_err(unreadable)?;
-        tokenizer.with_padding(None).with_truncation(None).map_err(unreadable)?;
-
+        let tokenizer = read_tokenizer(dir)?;
         let mut bos = None;
-        for name in
-            ["tokenizer_config.json", "special_tokens_map.json"].into_iter().filter(|name| dir.join(name).exists())
-        {
-            let token = &read_json(dir, name)?["bos_token"];
+        for name in ["tokenizer_config.json", "special_tokens_map.json"] {
+            let token = &read_json_or_empty(dir, name)?["bos_token"];
             bos = bos.or(token.as_str().or(token["content"].as_str()).map(String::from));
         }
         let mut vocabulary = Self { tokenizer, layout, bos: bos.unwrap_or_default(), letters: Vec::new() };

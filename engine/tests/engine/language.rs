@@ -16,7 +16,7 @@ use regnal_engine::{
 use regnal_events::{
     Digest, Hotkey,
     reax::{
-        Arithmetic, Item, Limits, Reax, Rules,
+        Item, Limits, Reax, Rules,
         evaluation::{marks::questions, prompt::Layout},
     },
 };
@@ -52,7 +52,7 @@ fn expected() -> Expected {
 
 pub fn rules() -> Rules {
     let mut rules = "reax".parse::<regnal_config::Preset>().unwrap().rules::<Reax>([]).unwrap();
-    rules.run.precision = Arithmetic::Fp32;
+    rules.run.precision = regnal_events::Arithmetic::Fp32;
     rules
 }
 

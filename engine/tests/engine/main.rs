@@ -8,3 +8,4 @@ mod passes;
 mod read;
 mod suites;
 mod vectors;
+mod video;

@@ -88,8 +88,7 @@ impl Notes {
             }
             Event::Observed(Observation::Block { .. }) if now.since(self.queue_seen_at) >= UNUSUAL_OUTAGE => {
                 self.queue_seen_at = now;
-                let overdue =
-                    state.rulebook().queue().into_iter().filter(|waiting| now.since(waiting.block) > UNUSUAL_WAIT);
+                let overdue = state.queue().into_iter().filter(|waiting| now.since(waiting.block) > UNUSUAL_WAIT);
                 for waiting in overdue {
                     if self.long_waits.insert((waiting.block, waiting.hotkey)) {
                         let text = format!(

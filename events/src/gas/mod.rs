@@ -281,7 +281,7 @@ impl Rulebook for Gas {
         reigns
     }
 
-    fn queue(&self) -> Vec<Waiting> {
+    fn queue(&self, _: &Chain) -> Vec<Waiting> {
         self.waiting()
     }
 

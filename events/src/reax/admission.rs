@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Closure, Commitment, EntryId, Inspection, Reax, Revision, Sight, Verdict, Wait,
-    entry::{Access, Entry, Past, Stage, Trial},
+    entry::{Access, Entry, Past, Stage},
 };
 use crate::{
     Block, Blocks, Hotkey, Seconds, Time,
@@ -21,10 +21,6 @@ pub(super) const SLOWER: u64 = 6;
 pub(super) struct Inspecting {
     pub entry: EntryId,
     pub troubles: u32,
-}
-
-pub(super) fn span(blocks: Blocks) -> Seconds {
-    Seconds(blocks.0.saturating_mul(Seconds::BLOCK.0))
 }
 
 impl Reax {
@@ -135,8 +131,7 @@ impl Reax {
         }
         // A copy owns nothing, or it could stand in the way of its own original.
         if entry.is_checked() && !matches!(closure, Closure::Copy(_) | Closure::SameAsBase) {
-            let trial = (*closure == Closure::Pruned && entry.has_passed())
-                .then(|| Trial { confirmation: Vec::new(), ..entry.trial });
+            let trial = (*closure == Closure::Pruned && entry.has_passed()).then(|| entry.trial.first_stage());
             let past = Past { identity: entry.identity, closure: closure.clone(), closed_at: now, trial };
             Arc::make_mut(&mut self.past).insert(id, past);
         }
@@ -156,7 +151,7 @@ impl Reax {
         entry.access = sight.listing().map(|listing| Access { since: entry.look_at, listing, is_private });
         let is_stale = now.since(entry.committed_at) >= self.rules.keep_alive.unverified_seconds;
         let every = Blocks(self.rules.entries.look_every.0.saturating_mul(if is_stale { SLOWER } else { 1 }));
-        entry.look_at = now + span(every);
+        entry.look_at = now + Seconds::from(every);
         entry.wait = match sight {
             Sight::NoAccess => Some(Wait::Access),
             Sight::Unreachable => Some(Wait::Repo),
@@ -188,7 +183,7 @@ impl Reax {
 
     pub(super) fn see_inspection(&mut self, chain: &Chain, id: EntryId, inspection: &Inspection) {
         self.inspecting = None;
-        let later = chain.time() + span(Blocks(self.rules.entries.look_every.0.saturating_mul(SLOWER)));
+        let later = chain.time() + Seconds::from(Blocks(self.rules.entries.look_every.0.saturating_mul(SLOWER)));
         let Some(entry) = self.entries.get_mut(&id) else { return };
         entry.is_troubled = false;
         entry.wait = match inspection.clone() {
@@ -228,7 +223,8 @@ impl Reax {
     /// For long enough that the rest of the queue gets its turn.
     pub(super) fn set_aside(&mut self, chain: &Chain, id: EntryId, is_our_fault: bool) {
         if let Some(entry) = self.entries.get_mut(&id) {
-            (entry.not_before, entry.is_troubled) = (chain.time() + span(self.rules.schedule.parked_for), is_our_fault);
+            (entry.not_before, entry.is_troubled) =
+                (chain.time() + Seconds::from(self.rules.schedule.parked_for), is_our_fault);
         }
     }
 

@@ -19,6 +19,12 @@ impl Reax {
         self.entries.get(id).map(|entry| &entry.identity).or_else(|| Some(&self.past.get(id)?.identity))
     }
 
+    /// Whether the first has the older claim.
+    pub(super) fn precedes(&self, first: &EntryId, second: &EntryId) -> bool {
+        let rank = |id: &EntryId| (self.identity(id).is_none_or(|identity| !identity.is_adopted), *id);
+        rank(first) < rank(second)
+    }
+
     /// The other entries with exactly these weights.
     fn doubles<'a>(&'a self, id: EntryId, own: &'a Identity) -> impl Iterator<Item = (EntryId, &'a Identity)> {
         let is_same = |other: &Identity| {
@@ -45,7 +51,7 @@ impl Reax {
             other.has_owner_of(own) && self.past.get(other_id).is_some_and(|past| past.closure.frees_weights())
         };
         let (former_selves, originals): (Vec<_>, Vec<_>) =
-            self.doubles(id, own).filter(|(other, _)| *other < id).partition(is_own);
+            self.doubles(id, own).filter(|(other, _)| self.precedes(other, &id)).partition(is_own);
         if let Some(original) = originals.iter().map(|(original, _)| *original).min() {
             return closed(Closure::Copy(original));
         }
@@ -57,16 +63,15 @@ impl Reax {
         };
         let near =
             close.iter().filter(|(_, closeness)| closeness.is_derived(&self.rules.copies)).map(|(other, _)| *other);
-        let declared = self
-            .identities()
-            .filter(|(other, identity)| *other < id && identity.checked.is_some() && identity.model == checked.base);
+        let declared =
+            self.identities().filter(|(other, identity)| self.precedes(other, &id) && own.declares(identity));
         let inherited = former_selves.iter().flat_map(|(_, former)| former.parents.iter().copied());
-        let parents =
-            near.clone().filter(|other| *other < id && is_stranger(other)).chain(declared.map(|(other, _)| other));
-        let declares_it =
-            |entry: &Entry| entry.identity.checked.as_ref().is_some_and(|checked| checked.base == own.model);
+        let parents = near
+            .clone()
+            .filter(|other| self.precedes(other, &id) && is_stranger(other))
+            .chain(declared.map(|(other, _)| other));
         let is_child = |(other, entry): &(&EntryId, &Entry)| {
-            **other > id && (declares_it(entry) || near.clone().any(|near| near == **other))
+            self.precedes(&id, other) && (entry.identity.declares(own) || near.clone().any(|near| near == **other))
         };
         let carries = |former: &EntryId| {
             self.past.get(former).is_some_and(|past| {
@@ -103,7 +108,9 @@ impl Reax {
             (entry.stage, entry.trial) = (Stage::Pending, trial);
         }
         let own = entry.identity.clone();
-        for copy in self.doubles(id, &own).map(|(copy, _)| copy).filter(|copy| *copy > id).collect::<Vec<_>>() {
+        for copy in
+            self.doubles(id, &own).map(|(copy, _)| copy).filter(|copy| self.precedes(&id, copy)).collect::<Vec<_>>()
+        {
             self.entries.get_mut(&copy).into_iter().for_each(|entry| entry.condemn(Closure::Copy(id)));
         }
         for child in children {

@@ -42,6 +42,7 @@ pub struct Seat {
     pub entry: Option<EntryId>,
     pub(super) has_retry: bool,
     pub(super) failures: usize,
+    pub(super) denials: usize,
     pub(super) troubles: u32,
     /// Since when the model is known to be on disk.
     pub(super) stocked_at: Option<Block>,
@@ -70,13 +71,14 @@ impl Draw {
         match self.seats.iter_mut().find(|seat| seat.model == *model) {
             Some(seat) => (seat.entry, seat.has_retry) = (seat.entry.or(entry), seat.has_retry || has_retry),
             None => {
-                let (failures, troubles, stocked_at, sitting) = Default::default();
+                let (failures, denials, troubles, stocked_at, sitting) = Default::default();
                 self.seats.push(Seat {
                     model: model.clone(),
                     hashes,
                     entry,
                     has_retry,
                     failures,
+                    denials,
                     troubles,
                     stocked_at,
                     sitting,
@@ -192,7 +194,10 @@ impl Reax {
                 let Some(seat) = draw.seats.get_mut(seat) else { return };
                 match stock {
                     Stock::Held | Stock::Downloaded => seat.stocked_at = Some(chain.block()),
-                    Stock::Denied => seat.sitting = Some(Sitting::Denied),
+                    Stock::Denied => {
+                        seat.denials = seat.denials.saturating_add(1);
+                        seat.sitting = (seat.denials > usize::from(seat.has_retry)).then_some(Sitting::Denied);
+                    }
                     Stock::Changed => seat.sitting = Some(Sitting::Changed),
                 }
             }

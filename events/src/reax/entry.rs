@@ -62,6 +62,8 @@ pub(super) struct Identity {
     pub coldkey: Hotkey,
     pub checked: Option<Checked>,
     pub parents: BTreeSet<EntryId>,
+    /// The operator seated it, so it is older than its place in the log.
+    pub is_adopted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,7 +108,7 @@ pub(super) struct Conduct {
 impl Entry {
     pub fn new(model: Revision, coldkey: Hotkey, now: Time, immune_until: Block) -> Self {
         Self {
-            identity: Identity { model, coldkey, checked: None, parents: BTreeSet::new() },
+            identity: Identity { model, coldkey, checked: None, parents: BTreeSet::new(), is_adopted: false },
             committed_at: now,
             immune_until,
             stage: Stage::Committed,
@@ -153,7 +155,23 @@ impl Entry {
     }
 }
 
+impl Trial {
+    pub fn first_stage(&self) -> Self {
+        Self {
+            confirmation: Vec::new(),
+            sheets: self.sheets.iter().take(self.first.len()).copied().collect(),
+            ..self.clone()
+        }
+    }
+}
+
 impl Identity {
+    /// Whether its declared base is the other's model, under any name.
+    pub fn declares(&self, other: &Self) -> bool {
+        let both = self.checked.as_ref().zip(other.checked.as_ref());
+        both.is_some_and(|(own, other)| own.base_hashes.is_copy_of(&other.hashes))
+    }
+
     pub fn has_owner_of(&self, other: &Self) -> bool {
         self.coldkey == other.coldkey || self.model.shares_repo_with(&other.model)
     }

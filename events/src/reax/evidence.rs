@@ -36,7 +36,7 @@ impl Reax {
                 Some(Sealed { seal: draw_seal(draw), digest, content: Content::Outputs { samples, count, package } })
             }
             Fact::Inspected { entry, inspection: Inspection::Sound { checked, .. } } => {
-                Some(Sealed { seal: sketch_seal(*entry), digest: checked.sketch?, content: Content::Sketch })
+                Some(Sealed { seal: sketch_seal(*entry), digest: checked.sketch?, content: Content::Other })
             }
             _ => None,
         }

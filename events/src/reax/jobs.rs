@@ -129,7 +129,7 @@ impl Draw {
         let of_seat = |index: usize| {
             let seat = self.seats.get(index);
             let entry = seat.and_then(|seat| seat.entry).map(|entry| format!("/{entry}")).unwrap_or_default();
-            format!("{}/{index}.{}{entry}", self.number, seat.map_or(0, |seat| seat.failures))
+            format!("{}/{index}.{}{entry}", self.number, seat.map_or(0, |seat| seat.failures + seat.denials))
         };
         match task {
             Task::Pick => format!("draw/{}", self.number),

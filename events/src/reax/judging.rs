@@ -2,11 +2,10 @@
 
 use super::{
     Abandonment, Closure, Deferral, Draw, EntryId, Gain, Judgement, Reax, Revision, Round, Step, Verdict,
-    admission::span,
     draw::Sitting,
     entry::{Entry, Stage, Trial},
 };
-use crate::chain::Chain;
+use crate::{Seconds, chain::Chain};
 
 impl Reax {
     fn model_of(&self, id: &EntryId) -> Option<&Revision> {
@@ -62,8 +61,9 @@ impl Reax {
     fn kin(&self, draw: &Draw, id: EntryId, entry: &Entry) -> (Vec<EntryId>, Option<EntryId>) {
         let (own, rules) = (&entry.identity, &self.rules.copies);
         let duel = |other: &EntryId| draw.duel(&own.model, self.model_of(other)?);
-        let is_twin =
-            |other: &EntryId| *other < id && duel(other).is_some_and(|duel| duel.pair.likeness.is_twin(rules));
+        let is_twin = |other: &EntryId| {
+            self.precedes(other, &id) && duel(other).is_some_and(|duel| duel.pair.likeness.is_twin(rules))
+        };
         let twins = draw.seats.iter().filter_map(|seat| seat.entry).filter(is_twin);
         let parents: Vec<_> = (&own.parents | &self.with_ancestors(twins)).into_iter().collect();
         let too_like =
@@ -141,10 +141,15 @@ impl Reax {
     }
 
     pub(super) fn defer(&mut self, chain: &Chain, id: EntryId, cause: Deferral) {
+        let keeps_slot =
+            cause == Deferral::OurFault && self.slot.as_ref().is_some_and(|slot| slot.awaited.contains(&id));
         self.dismiss(id);
+        self.slot.iter_mut().filter(|_| keeps_slot).for_each(|slot| _ = slot.awaited.insert(id));
         let Some(entry) = self.entries.get_mut(&id) else { return };
+        let soon = chain.time() + Seconds::from(self.rules.entries.look_every);
         match cause {
-            Deferral::OwnFailure => entry.not_before = chain.time() + span(self.rules.entries.look_every),
+            Deferral::OurFault if keeps_slot => (entry.not_before, entry.is_troubled) = (soon, true),
+            Deferral::OwnFailure => entry.not_before = soon,
             Deferral::Parent(parent) => {
                 entry.identity.parents.remove(&parent);
                 entry.holds.push(format!("it is derived from the entry {parent}, which can no longer be run"));
@@ -162,7 +167,7 @@ impl Reax {
         match abandonment {
             None => self.last_sheet = sheet,
             Some(Abandonment::OurFault | Abandonment::ChampionFailed) => {
-                self.retry_at = chain.time() + span(self.rules.entries.look_every)
+                self.retry_at = chain.time() + Seconds::from(self.rules.entries.look_every)
             }
             Some(_) => {}
         }
@@ -202,7 +207,11 @@ impl Reax {
                     entry.denials.clear();
                 }
                 Some(Sitting::Denied)
-                    if entry.denials.last().is_none_or(|last| now.since(*last) >= span(rules.look_every)) =>
+                    if is_host_sound
+                        && entry
+                            .denials
+                            .last()
+                            .is_none_or(|last| now.since(*last) >= Seconds::from(rules.look_every)) =>
                 {
                     entry.denials.push(now);
                 }

@@ -362,7 +362,7 @@ impl Rulebook for Reax {
         self.titles.reigns.iter().map(|(_, reign)| reign.clone()).collect()
     }
 
-    fn queue(&self) -> Vec<Waiting> {
+    fn queue(&self, _: &Chain) -> Vec<Waiting> {
         self.waiting()
     }
 

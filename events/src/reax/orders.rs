@@ -130,6 +130,7 @@ impl Reax {
                         self.committed.remove(hotkey);
                     }
                     self.commit(chain, *hotkey, Some(model.clone()));
+                    self.entries_of(*hotkey).for_each(|entry| entry.identity.is_adopted = true);
                     seated.extend(self.entry_of(hotkey).map(|(id, _)| (*id, 0.0)));
                 }
                 self.draw
@@ -159,7 +160,7 @@ impl Order {
             }
             Self::Approvals(approvals) => {
                 let hotkeys = approvals.iter().filter_map(|approval| approval.payload.hotkey.parse().ok());
-                format!("gives the owner's approvals, of: {}", super::story::list(hotkeys.map(|hotkey| names(&hotkey))))
+                format!("gives the owner's approvals, of: {}", crate::story::list(hotkeys.map(|hotkey| names(&hotkey))))
             }
             Self::Review { hotkey, is_released: true } => {
                 format!("releases the entry of {} from review", names(hotkey))
@@ -172,7 +173,7 @@ impl Order {
             }
             Self::Seat { members, until } => {
                 let members =
-                    super::story::list(members.iter().map(|(hotkey, model)| format!("{} with {model}", names(hotkey))));
+                    crate::story::list(members.iter().map(|(hotkey, model)| format!("{} with {model}", names(hotkey))));
                 format!(
                     "gives the title to {members}{}",
                     until.map(|until| format!(", until {until}")).unwrap_or_default()

@@ -85,7 +85,9 @@ impl Reax {
         let strikes = strikes.filter(|at| now.since(**at) < rules.strike_seconds).count();
         let window = if entry.has_window && strikes == 0 { rules.unverified_seconds } else { Seconds(0) };
         let (proof, since, span) = match (&entry.wait, entry.access) {
-            (None | Some(Wait::Release(_)), Some(_)) => (Proof::Checked, entry.queued_at, rules.checked_seconds),
+            (None | Some(Wait::Release(_) | Wait::Unverified), Some(_)) => {
+                (Proof::Checked, entry.queued_at, rules.checked_seconds)
+            }
             (None, None) => (Proof::Unseen, entry.committed_at, window.max(rules.unseen_seconds)),
             _ => (Proof::Unverified, entry.committed_at, window),
         };

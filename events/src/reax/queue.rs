@@ -18,8 +18,10 @@ impl Reax {
             .extra_slots
             .iter()
             .filter(|(at, _)| **at > self.last_slot && self.makes_cutoff(entry, **at, &self.rules.slots));
-        let wait = shortened.filter_map(|(_, wait)| *wait).fold(self.rules.stages.confirm_after_seconds, Seconds::min);
-        entry.trial.first_at + wait
+        // A shorter wait is for its own slot, and must bring nobody into an earlier one.
+        let sooner =
+            shortened.filter_map(|(at, wait)| Some((entry.trial.first_at + (*wait)?).max(self.slot_before(*at))));
+        sooner.fold(entry.trial.first_at + self.rules.stages.confirm_after_seconds, Time::min)
     }
 
     /// When it can next be drawn, if it awaits a draw.
@@ -56,9 +58,8 @@ impl Reax {
     }
 
     pub(super) fn next_draw(&self, chain: &Chain) -> Option<Verdict> {
-        // A seated champion is checked first, unless something keeps it from that.
-        let is_being_checked = |entry: &Entry| !entry.is_checked() && entry.wait.is_none();
-        if !self.has_pool() || self.champions(chain).any(|(_, entry)| is_being_checked(entry)) {
+        // A champion that cannot sit would lose its title to anything that beats a base.
+        if !self.has_pool() || self.champions(chain).any(|(_, entry)| !entry.is_checked()) {
             return None;
         }
         let (mut challengers, mut avoided) = (Vec::new(), BTreeSet::new());

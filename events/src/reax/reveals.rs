@@ -1,14 +1,10 @@
-//! A private entry that has played a slot must become public, and stay so while it holds a place.
+//! A private entry that has played a slot must become public, and every entry must stay so while it holds a place.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Closure, EntryId, Reax, Revision, Sight, Verdict,
-    admission::{SLOWER, span},
-    entry::Entry,
-};
+use super::{Closure, EntryId, Reax, Revision, Sight, Verdict, admission::SLOWER, entry::Entry};
 use crate::{Blocks, Digest, Hotkey, Seconds, Time, chain::Chain};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,9 +28,8 @@ enum Finding {
 }
 
 impl Reveal {
-    /// `None` for a public entry.
     pub fn of(entry: &Entry) -> Option<Self> {
-        let listing = entry.access.filter(|access| access.is_private)?.listing;
+        let listing = entry.access?.listing;
         let (model, coldkey) = (entry.identity.model.clone(), entry.identity.coldkey);
         Some(Self { model, coldkey, listing, due: None, look_at: Time(0), finding: None })
     }
@@ -55,7 +50,7 @@ impl Reax {
             None => (!is_public).then_some(Finding::HiddenAgain),
         };
         let every = Blocks(self.rules.entries.look_every.0.saturating_mul(if is_public { SLOWER } else { 1 }));
-        let next = chain.time() + span(every);
+        let next = chain.time() + Seconds::from(every);
         reveal.look_at = reveal.due.filter(|_| !is_public).map_or(next, |due| next.min(due));
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blocks, Digest, Reference, Schedule, Seconds, Time, Unfit, rulebook::require};
+use crate::{Arithmetic, Blocks, Digest, Reference, Schedule, Seconds, Time, Unfit, rulebook::require};
 
 macro_rules! tables {
     ($($name:ident { $($field:ident: $kind:ty),+ $(,)? })+) => {$(
@@ -104,13 +104,6 @@ tables! {
     Emission { inference: f64, burns_from: Time, places: Vec<f64>, generalist: GeneralistPay, engine: EnginePay }
     GeneralistPay { share: f64, paused: bool, keep_alive_part: f64, provisional_part: f64, keep_share_seconds: Seconds }
     EnginePay { share: f64, paused: bool, keep_alive_part: f64, floor: f64, decay_seconds: Seconds, place_seconds: Seconds }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Arithmetic {
-    Bf16,
-    Fp32,
 }
 
 /// In their order from the first day of 1970.

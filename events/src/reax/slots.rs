@@ -30,7 +30,8 @@ impl Slot {
     pub fn join(&mut self, id: EntryId, entry: &Entry) {
         self.awaited.remove(&id);
         self.playoff.join(id, entry.identity.coldkey, entry.identity.model.account());
-        self.reveals.extend(Reveal::of(entry).map(|reveal| (id, reveal)));
+        let is_private = entry.access.is_some_and(|access| access.is_private);
+        self.reveals.extend(Reveal::of(entry).filter(|_| is_private).map(|reveal| (id, reveal)));
     }
 
     pub fn lose(&mut self, id: EntryId) {
@@ -69,6 +70,10 @@ impl Reax {
 
     pub fn slot_after(&self, time: Time) -> Option<Time> {
         self.slots_around(time, &self.rules.slots).filter(|slot| *slot > time).min()
+    }
+
+    pub(super) fn slot_before(&self, time: Time) -> Time {
+        self.slots_around(time, &self.rules.slots).filter(|slot| *slot < time).max().unwrap_or_default()
     }
 
     pub(super) fn makes_cutoff(&self, entry: &Entry, slot: Time, rules: &Slots) -> bool {
@@ -112,7 +117,8 @@ impl Reax {
             let was_due = self.confirmation_due(entry) + rules.due_seconds <= at
                 && entry.queued_at < at
                 && entry.trial.first_at < at;
-            entry.has_passed() && was_due && self.has_pool() && self.ready_at(entry).is_some_and(|from| from <= at)
+            let is_ready = self.ready_at(entry).is_some_and(|from| from <= at || entry.is_troubled);
+            entry.has_passed() && was_due && self.has_pool() && is_ready
         });
         (!players.is_empty() || !awaited.is_empty()).then_some(Verdict::SlotOpened { at, players, awaited })
     }
@@ -129,6 +135,9 @@ impl Reax {
             reveals: BTreeMap::new(),
         };
         players.iter().filter_map(|id| Some((*id, self.entries.get(id)?))).for_each(|(id, entry)| slot.join(id, entry));
+        for id in awaited {
+            self.entries.get_mut(id).into_iter().for_each(|entry| entry.not_before = Time(0));
+        }
         self.slot = Some(slot);
     }
 
@@ -175,14 +184,16 @@ impl Reax {
                 slot.reveals.into_iter().map(|(id, reveal)| (id, reveal.due(chain.time(), self.rules.reveal.seconds)));
             self.reveals.extend(begun);
         }
+        for (id, reveal) in winners.iter().filter_map(|(id, _)| Some((*id, Reveal::of(self.entries.get(id)?)?))) {
+            self.reveals.entry(id).or_insert(reveal);
+        }
         if !winners.is_empty() {
             return self.crown(chain, winners, None);
         }
         for id in &slot.playoff.players {
             let Some(entry) = self.entries.get_mut(id) else { continue };
             entry.stage = Stage::Pending;
-            entry.trial.confirmation.clear();
-            entry.trial.sheets.truncate(entry.trial.first.len());
+            entry.trial = entry.trial.first_stage();
         }
     }
 

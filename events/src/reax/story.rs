@@ -1,11 +1,7 @@
 //! Verdicts as sentences.
 
 use super::{Abandonment, Closure, Deferral, EntryId, Exit, Gain, Judgement, Reax, Step, Verdict, Wait};
-use crate::Names;
-
-pub(super) fn list(parts: impl Iterator<Item = String>) -> String {
-    parts.reduce(|all, next| all + ", " + &next).unwrap_or_else(|| "nobody".into())
-}
+use crate::{Names, story::list};
 
 fn figures(gain: &Gain) -> String {
     format!("{:+.2} ± {:.2} (z {:.2})", gain.gain, gain.se, gain.z())

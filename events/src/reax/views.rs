@@ -69,6 +69,15 @@ impl Reax {
                 );
             }
         }
+        for (id, _) in self.champions(chain).filter(|(_, entry)| !entry.is_checked() && entry.wait.is_some()) {
+            alarms.push(Alarm::new(
+                format!("champion/{id}"),
+                format!(
+                    "nothing is drawn until the model of the champion {} can be checked, or it is blocked",
+                    id.hotkey
+                ),
+            ));
+        }
         for (id, entry) in self.champions(chain).filter(|(id, entry)| !self.is_approved(chain, id, entry)) {
             let flag = entry.flagged_at.map(|at| format!(", signed after it was flagged on {at}")).unwrap_or_default();
             alarms.push(Alarm::new(

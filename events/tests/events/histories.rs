@@ -39,10 +39,10 @@ fn work(subnet: &mut Subnet, owed: Owed<Gas>, luck: u8, score: f64) {
         }
         Job::Publish(_) => return subnet.publish(),
         Job::Anchor if owed.from > subnet.now() => return,
-        Job::Anchor => {
+        Job::Anchor | Job::Announce(_) => {
             let transaction =
                 Transaction { bytes: vec![luck], last_block: subnet.now() + Blocks(32), route: Route::Direct };
-            return drop(subnet.observe(Observation::Anchoring(transaction)));
+            return drop(subnet.observe(Observation::Committing(transaction)));
         }
         Job::Freeze(freeze) => Fact::Frozen(window(freeze.version)),
         Job::Fetch(fetch) => {

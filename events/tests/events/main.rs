@@ -13,3 +13,4 @@ mod sending;
 mod subnet;
 mod swaps;
 mod vectors;
+mod witness;

@@ -133,9 +133,9 @@ fn a_quarantine_hides_one_hotkeys_commitment_in_one_block() {
     let mut subnet = Subnet::new();
     for (hidden, is_seen) in [("other", true), ("a", false)] {
         subnet.order(Order::Quarantine(Quarantine { block: subnet.now() + Blocks(1), hotkey: Some(hotkey(hidden)) }));
-        let before = subnet.state.rulebook().queue().len();
+        let before = subnet.state.queue().len();
         subnet.commit("a", hidden);
-        assert_eq!(subnet.state.rulebook().queue().len(), before + usize::from(is_seen));
+        assert_eq!(subnet.state.queue().len(), before + usize::from(is_seen));
     }
 }
 

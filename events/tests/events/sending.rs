@@ -117,10 +117,10 @@ fn an_anchor_waits_for_weights_and_its_loss_is_no_alarm() {
         anchors: true,
     }));
     let weights = subnet.sign(Route::Direct);
-    assert!(subnet.try_observe(Observation::Anchoring(weights.clone())).is_err());
+    assert!(subnet.try_observe(Observation::Committing(weights.clone())).is_err());
     subnet.block(vec![included(&weights, None), burn_applied()]);
     assert_eq!(subnet.jobs().collect::<Vec<_>>(), [Job::Anchor]);
-    subnet.observe(Observation::Anchoring(Transaction { bytes: vec![1], ..weights }));
+    subnet.observe(Observation::Committing(Transaction { bytes: vec![1], ..weights }));
     subnet.wait(40);
     assert_eq!(
         (losses(&subnet), subnet.state.alarms(), subnet.state.owed()[0].from.0),

@@ -5,7 +5,7 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -164,9 +164,13 @@ pub fn describe(error: ureq::Error) -> anyhow::Error {
     }
 }
 
-/// Chooses the cryptography for every TLS client in the process.
 #[expect(deprecated, reason = "subxt builds ring in any case, and the alternative is a second library to build")]
+pub fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+/// Chooses the cryptography for every TLS client in the process.
 pub fn choose_tls() {
     // This fails only if the choice has been made.
-    _ = rustls::crypto::ring::default_provider().install_default();
+    _ = Arc::unwrap_or_clone(cryptography()).install_default();
 }

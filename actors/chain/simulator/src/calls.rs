@@ -15,6 +15,7 @@ type Commit = ([u8; 32], u64, Vec<u8>, u64);
 
 const SET_COMMITMENT: [u8; 2] = [18, 0];
 const SET_WEIGHTS: [u8; 2] = [7, 0];
+const SERVE_AXON: [u8; 2] = [7, 4];
 const COMMIT_WEIGHTS: [u8; 2] = [7, 113];
 const SEALED: u8 = 134;
 
@@ -85,6 +86,14 @@ impl Ledger {
         let uid = self.uid(signer).ok_or("HotKeyNotRegisteredInSubNet")?;
         let is_timelocked = self.get(&subtensor("CommitRevealWeightsEnabled").at(NETUID)) == Some(true);
         match index {
+            SERVE_AXON => {
+                let (_, ip, port, ip_type, _) =
+                    <(u32, u128, u16, u8, [u8; 3])>::decode_all(input).expect("the arguments are sound");
+                let fields = vec![("ip", ip.into()), ("port", port.into()), ("ip_type", ip_type.into())];
+                self.set_fields(&subtensor("Axons").at(NETUID).of(signer), fields);
+                self.emit("SubtensorModule", "AxonServed", vec![NETUID.into(), account(signer)]);
+                return Ok(());
+            }
             SET_WEIGHTS => {
                 let (uids, values, version_key) = DecodeAll::decode_all(input).expect("the arguments are sound");
                 check(!is_timelocked, "CommitRevealEnabled")?;

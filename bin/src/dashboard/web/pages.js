@@ -10,6 +10,7 @@ import {
   link,
   PAGE,
   pager,
+  panel,
   percent,
   row,
   score,
@@ -55,7 +56,7 @@ async function kings(summary, _, query) {
       soft(
         terms.has_standing_scores
           ? "Gold marks kings. A dashed line begins a benchmark version, and scores across one are not comparable."
-          : "Gold marks champions. Each draw has items of its own, so only scores on one draw are paired.",
+          : `Gold marks ${terms.king.toLowerCase()}s. Each ${terms.window} has samples of its own, so only scores within one are paired.`,
       ),
     );
   });
@@ -92,6 +93,7 @@ async function kings(summary, _, query) {
       terms.next_slot ? tile("Next slot", terms.next_slot.slice(0, 14), terms.next_slot.slice(15)) : null,
       tile("In the queue", link("queue", summary.queue)),
     ),
+    ...terms.panels.kings.map(panel),
     ...charts,
     card(
       "Reigns",
@@ -156,7 +158,7 @@ function onDraw(feedback, rivals) {
 }
 
 async function evaluation(_, event) {
-  const { run, profile, report, feedback, rivals, steps } = await api(`runs/${event}`);
+  const { run, profile, report, feedback, rivals, panels, steps } = await api(`runs/${event}`);
   const head = [
     title(run.model),
     soft(
@@ -168,7 +170,7 @@ async function evaluation(_, event) {
     ),
   ];
   if (feedback) return [...head, ...onDraw(feedback, rivals), card("What followed", story(steps))];
-  if (!report) return [...head, card("What followed", story(steps))];
+  if (!report) return [...head, ...(panels ?? []).map(panel), card("What followed", story(steps))];
   const range = ({ interval }) => `${percent(interval[0])} to ${percent(interval[1])}`;
   const [all, coarse] = [report.combined, report.real_or_fake.combined];
   const sources = report.sources
@@ -197,8 +199,10 @@ async function evaluation(_, event) {
 async function queue(summary, _, query) {
   const waiting = await api("queue", query);
   const { stages } = terms;
-  const rows = waiting.items.map((one) => [
+  const rows = waiting.items.map((one, place) => [
+    waiting.offset + place + 1,
     hotkey(one.hotkey),
+    one.coldkey ? `${one.coldkey.slice(0, 8)}…` : "–",
     one.model ?? "–",
     when(one.block),
     bar((stages.indexOf(one.stage) + 1) / (stages.length + 1)),
@@ -209,8 +213,8 @@ async function queue(summary, _, query) {
     title("Queue"),
     summary.paused && line("The operator has paused evaluation."),
     card(
-      "In order of commitment",
-      table(["Hotkey", "Model", "Committed", "", "Stage", "Why"], rows, "Nothing is waiting."),
+      "In their order",
+      table(["", "Hotkey", "Coldkey", "Model", "Committed", "", "Stage", "Why"], rows, "Nothing is waiting."),
       pager("queue", query, waiting),
     ),
   ];
@@ -260,7 +264,7 @@ async function hotkeys(_, address, query) {
     one.uid ?? "–",
     one.model ?? "–",
     percent(one.share),
-    one.latest?.text,
+    [one.status && `${capital(one.status)}. `, one.latest?.text],
   ]);
   return [
     title("Hotkeys"),
@@ -300,6 +304,7 @@ function validator(summary) {
         "before that block",
       ),
     ),
+    ...terms.panels.validator.map(panel),
     card("Blocks from a commitment to its…", table(["Stage", "Count", "Median", "90th percentile", "99th"], waits)),
     card(
       "Alarms",

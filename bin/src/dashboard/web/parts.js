@@ -28,6 +28,7 @@ export const terms = {
   has_standing_scores: true,
   stages: [""],
   next_slot: "",
+  panels: { kings: [], validator: [] },
 };
 export const score = (value) => value?.toFixed(terms.decimals) ?? "–";
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
@@ -69,6 +70,12 @@ export function table(header, rows, ifEmpty = "Nothing yet.") {
       rows.map((values) => cells("td", values)),
     ),
   );
+}
+
+/** A table that the rulebook has filled. */
+export function panel({ title, header, rows, note }) {
+  const cells = rows.map((values) => values.map((value) => (value?.hotkey ? hotkey(value.hotkey) : value)));
+  return card(title, rows.length > 0 && table(header, cells), note && soft(note));
 }
 
 export const PAGE = 50;

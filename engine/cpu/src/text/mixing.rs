@@ -6,10 +6,9 @@ use regnal_models::{
     language::{Attending, Batch, Heads},
 };
 
-use super::Rows;
+use super::{Rows, rowwise::activate_all};
 use crate::{
     attention::softmax,
-    math,
     product::{self, Epilogue, PANEL, Packed, TILE_ROWS, evenly, multiply},
     simd::{dispatch, load, refill, store, vectors},
 };
@@ -89,14 +88,6 @@ pub fn causal_conv(arch: Arch, x: &Rows, taps: &Rows, batch: &Batch, activation:
         activate_all(simd, out, activation);
     });
     out
-}
-
-#[inline(always)]
-fn activate_all<S: Simd>(simd: S, values: &mut [f32], activation: Activation) {
-    for (at, width) in vectors::<S>(values.len()) {
-        let activated = math::activate(simd, load(simd, values, at, width), activation);
-        store(simd, refill(values), at, width, activated);
-    }
 }
 
 /// A strip of the state's columns goes through the whole prompt at a time, and so stays in the

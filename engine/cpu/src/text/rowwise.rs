@@ -1,11 +1,11 @@
 //! The operations that memory bounds.
 
 use pulp::{Arch, Simd};
-use regnal_models::language::Gate;
+use regnal_models::{Activation, language::Gate};
 
 use super::Rows;
 use crate::{
-    math,
+    math, pointwise,
     simd::{Unfilled, dispatch, filled, load, refill, store, vectors},
 };
 
@@ -36,6 +36,23 @@ pub fn rms_norm(arch: Arch, x: &Rows, scale: &[f32], epsilon: f32) -> Rows {
         filled(x.values.len(), |out| dispatch!(arch, |simd| normalise(simd, &x.values, scale, epsilon, out)))
     };
     Rows { values, channels: x.channels }
+}
+
+pub fn layer_norm(arch: Arch, x: &Rows, [scale, shift]: &[Rows; 2], epsilon: f32) -> Rows {
+    assert_eq!(x.channels, scale.values.len());
+    let fill = |out: &mut Unfilled| {
+        dispatch!(arch, |simd| pointwise::normalise(simd, &x.values, &scale.values, &shift.values, epsilon, out))
+    };
+    // SAFETY: `normalise` writes each channel of each row.
+    Rows { values: unsafe { filled(x.values.len(), fill) }, channels: x.channels }
+}
+
+#[inline(always)]
+pub fn activate_all<S: Simd>(simd: S, values: &mut [f32], activation: Activation) {
+    for (at, width) in vectors::<S>(values.len()) {
+        let activated = math::activate(simd, load(simd, values, at, width), activation);
+        store(simd, refill(values), at, width, activated);
+    }
 }
 
 pub fn rotate(arch: Arch, x: &mut Rows, heads: usize, angles: &Rows) {

@@ -55,6 +55,13 @@ impl Batch {
         batches
     }
 
+    /// Runs of rows that have no tokens, and share nothing.
+    pub(super) fn of_runs(lengths: impl IntoIterator<Item = usize>) -> Self {
+        let mut batch = Self::default();
+        lengths.into_iter().enumerate().for_each(|(index, length)| batch.push(index, &vec![0; length], 0));
+        batch
+    }
+
     fn push(&mut self, index: usize, tokens: &[u32], shared: usize) {
         let own = self.tokens.len()..self.tokens.len() + tokens.len() - shared;
         let inherited = self.prompts.last().map_or(&[][..], |previous| &previous.path[..shared]);

@@ -11,6 +11,8 @@ const MAX_LAYERS: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
     Llama,
+    /// Only as the decoder of a thinker.
+    Qwen2,
     Qwen3,
     Qwen3Moe,
     Qwen35,
@@ -83,12 +85,12 @@ pub(super) struct ExpertsShape {
 pub(super) struct Settings(Map<String, Value>);
 
 impl Settings {
-    fn of<'a>(layers: impl IntoIterator<Item = &'a Value>) -> Self {
+    pub fn of<'a>(layers: impl IntoIterator<Item = &'a Value>) -> Self {
         let members = layers.into_iter().filter_map(Value::as_object).flatten().filter(|(_, value)| !value.is_null());
         Self(members.map(|(key, value)| (key.clone(), value.clone())).collect())
     }
 
-    fn get(&self, key: &str) -> &Value {
+    pub fn get(&self, key: &str) -> &Value {
         self.0.get(key).unwrap_or(&Value::Null)
     }
 
@@ -116,13 +118,13 @@ impl Settings {
     }
 
     /// It may be 0, as it is when absent.
-    fn count(&self, key: &str) -> Result<usize> {
+    pub fn count(&self, key: &str) -> Result<usize> {
         self.read(key, Some(0), "a whole number", |value| {
             Some(value.as_u64().filter(|count| *count <= MAX_SIZE)? as usize)
         })
     }
 
-    fn size(&self, key: &str) -> Result<usize> {
+    pub fn size(&self, key: &str) -> Result<usize> {
         let size = self.count(key)?;
         require!(size > 0, "config.json must give `{key}`, above 0");
         Ok(size)
@@ -172,6 +174,10 @@ impl Family {
         };
         match self {
             Self::Llama => [sizes(4096, 11008, 32, 32), Value::Null],
+            Self::Qwen2 => [
+                sizes(3584, 18944, 28, 28),
+                json!({"num_key_value_heads": 4, "rope_theta": 1e6, "sliding_window": 32768, "max_window_layers": 28}),
+            ],
             Self::Qwen3 => [
                 sizes(4096, 22016, 32, 32),
                 json!({"num_key_value_heads": 32, "head_dim": 128, "sliding_window": 4096, "max_window_layers": 28}),
@@ -235,7 +241,7 @@ impl Config {
             activation: Activation::named(
                 settings.text(if family.is_gemma() { "hidden_activation" } else { "hidden_act" }).unwrap_or("silu"),
             )?,
-            has_attention_bias: settings.flag("attention_bias", false)?,
+            has_attention_bias: family == Family::Qwen2 || settings.flag("attention_bias", false)?,
             has_mlp_bias: family == Family::Llama && settings.flag("mlp_bias", false)?,
             is_tied: settings.flag("tie_word_embeddings", false)?,
             softcap: softcap.then_some(settings.number("final_logit_softcapping", 1.0)? as f32),
@@ -249,7 +255,8 @@ impl Config {
 fn kinds(family: Family, settings: &Settings) -> Result<Vec<Kind>> {
     let count = settings.size("num_hidden_layers")?;
     require!(count <= MAX_LAYERS, "config.json has more than {MAX_LAYERS} layers");
-    let slides = matches!(family, Family::Qwen3 | Family::Qwen3Moe) && settings.flag("use_sliding_window", false)?;
+    let slides = matches!(family, Family::Qwen2 | Family::Qwen3 | Family::Qwen3Moe)
+        && settings.flag("use_sliding_window", false)?;
     let listed = settings.get("layer_types").as_array().filter(|_| !matches!(family, Family::Llama | Family::Qwen3Moe));
     let kind = |index: usize| {
         let is_every = |key| Ok::<_, Fault>((index + 1).is_multiple_of(settings.size(key)?));

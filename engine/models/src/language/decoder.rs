@@ -32,7 +32,7 @@ pub struct Decoder<L: Loader> {
     pub(super) unused: Vec<String>,
 }
 
-struct Layer<L: Loader> {
+pub(super) struct Layer<L: Loader> {
     before: Norm<L>,
     mixer: Mixer<L>,
     /// Gemma norms the mixer's result too.
@@ -97,7 +97,7 @@ impl Head {
 }
 
 impl<L: Loader> Layer<L> {
-    fn load(source: &Source<L>, index: usize) -> Result<Self> {
+    pub fn load(source: &Source<L>, index: usize) -> Result<Self> {
         let (config, layer) = (source.config, format!("layers.{index}"));
         let (shape, width, own, name) =
             (&config.layers[index], config.width, config.layer_input, |part| format!("{layer}.{part}"));
@@ -163,6 +163,37 @@ impl<L: Loader> Decoder<L> {
     }
 }
 
+/// The layers of a model that generates are all plain attention.
+impl<O: TextOps> Layer<O> {
+    fn attention(&self) -> &Attention<O> {
+        let Mixer::Attention(attention) = &self.mixer else {
+            unreachable!("no family that generates has the delta rule")
+        };
+        attention
+    }
+
+    pub fn cache(&self, ops: &O, capacity: usize) -> O::Cache {
+        ops.cache(self.attention().shape.heads, self.attention().shape.head_width, capacity)
+    }
+
+    /// Takes in the next rows of one sequence. With `only`, no other row is finished.
+    pub fn extend(
+        &self,
+        ops: &O,
+        x: O::Rows,
+        angles: &O::Rows,
+        cache: &mut O::Cache,
+        only: Option<usize>,
+    ) -> Result<O::Rows> {
+        let (attention, input) = (self.attention(), self.before.apply(ops, &x));
+        let memory = attention.remember(ops, &input, angles).expect("no family that generates borrows keys");
+        let narrowed = only.map(|row| [&x, &input, angles].map(|all| ops.select(all, &[row])));
+        let [x, input, angles] = narrowed.as_ref().map_or([&x, &input, angles], <[_; 3]>::each_ref);
+        let mixed = ops.recall(cache, &attention.ask(ops, input, angles), &memory);
+        self.feed.apply(ops, ops.linear(&mixed, &attention.out, Some(x)))
+    }
+}
+
 fn look_up<O: TextOps>(
     ops: &O,
     table: &Tensor,
@@ -170,6 +201,10 @@ fn look_up<O: TextOps>(
     channels: Range<usize>,
     factor: f32,
 ) -> Result<O::Rows> {
+    ops.rows(embed(table, tokens, channels.clone(), factor)?, channels.len())
+}
+
+pub(super) fn embed(table: &Tensor, tokens: &[u32], channels: Range<usize>, factor: f32) -> Result<Vec<f32>> {
     let (mut values, mut seen) = (Vec::with_capacity(tokens.len() * channels.len()), BTreeMap::new());
     for &token in tokens {
         // The message is public, so it must not say which token a private item has.
@@ -183,7 +218,7 @@ fn look_up<O: TextOps>(
             );
         }
     }
-    ops.rows(values, channels.len())
+    Ok(values)
 }
 
 impl<O: TextOps> Stream<O> {

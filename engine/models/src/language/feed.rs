@@ -44,9 +44,7 @@ struct Experts<L: Loader> {
 }
 
 fn mlp<L: Loader>(source: &Source<L>, name: &str, inner: usize) -> Result<Mlp<L>> {
-    let linear = |part, shape| source.linear(&format!("{name}.{part}"), shape, source.config.has_mlp_bias);
-    let width = source.config.width;
-    Ok([linear("gate_proj", [inner, width])?, linear("up_proj", [inner, width])?, linear("down_proj", [width, inner])?])
+    source.mlp(name, [inner, source.config.width], source.config.has_mlp_bias)
 }
 
 impl<L: Loader> Experts<L> {

@@ -37,7 +37,9 @@ impl<L: Loader> Attention<L> {
         let (config, AttentionShape { heads, head_width, .. }) = (source.config, shape);
         let (family, has_bias, name) =
             (config.family, config.has_attention_bias, |part| format!("{layer}.self_attn.{part}"));
-        let norm = |part| (family != Family::Llama).then(|| source.norm(&name(part), head_width)).transpose();
+        let norm = |part| {
+            (!matches!(family, Family::Llama | Family::Qwen2)).then(|| source.norm(&name(part), head_width)).transpose()
+        };
         // In Qwen 3.5, each head's queries are followed by its gate.
         let parts = 1 + usize::from(family.is_qwen35());
         let of_queries = |part: usize| {
@@ -63,7 +65,11 @@ impl<L: Loader> Attention<L> {
             query_norm: norm("q_norm")?,
             gate: (parts > 1).then(|| of_queries(1)).transpose()?,
             own: shape.borrows.is_none().then(own).transpose()?,
-            out: source.linear(&name("o_proj"), [config.width, heads.many * head_width], has_bias)?,
+            out: source.linear(
+                &name("o_proj"),
+                [config.width, heads.many * head_width],
+                has_bias && family != Family::Qwen2,
+            )?,
         })
     }
 }
@@ -83,6 +89,10 @@ impl<O: TextOps> Attention<O> {
         Some(Rc::new([ops.rotate(normed(ops, keys, &own.key_norm), self.shape.heads.keys, angles), values]))
     }
 
+    pub fn ask(&self, ops: &O, x: &O::Rows, angles: &O::Rows) -> O::Rows {
+        ops.rotate(normed(ops, ops.linear(x, &self.query, None), &self.query_norm), self.shape.heads.many, angles)
+    }
+
     /// Before [`Self::out`]. `x` and `angles` are of the rows that ask.
     pub fn attend(
         &self,
@@ -93,7 +103,7 @@ impl<O: TextOps> Attention<O> {
         [is_causal, is_last_only]: [bool; 2],
     ) -> O::Rows {
         let AttentionShape { heads, scale, window, .. } = self.shape;
-        let queries = ops.rotate(normed(ops, ops.linear(x, &self.query, None), &self.query_norm), heads.many, angles);
+        let queries = self.ask(ops, x, angles);
         let mixed = ops.attention(
             &queries,
             &memory[0],

@@ -1,14 +1,15 @@
 //! Language models that read a prompt once, and give logits at its last position.
 //!
 //! Every family is one decoder (`decoder`) under other settings (`config`), written against
-//! [`TextOps`]. Nothing is generated, so prompts are packed with no padding and share their
-//! prefixes (`batch`), and only what the last position needs is finished.
+//! [`TextOps`]. Prompts are packed with no padding and share their prefixes (`batch`), and only
+//! what the last position needs is finished. Only `omni` generates.
 
 mod batch;
 mod config;
 mod decoder;
 mod feed;
 mod mixers;
+pub mod omni;
 mod ops;
 mod plain;
 mod rope;
@@ -42,6 +43,8 @@ pub trait TextDevice: Send + Sync {
     /// The arithmetic in which a model that asks for this precision runs here.
     fn arithmetic(&self, precision: Precision) -> &'static str;
     fn load(&self, blueprint: &Blueprint, precision: Precision) -> Result<Box<dyn TextModel>>;
+    /// It has the whole device to itself.
+    fn load_thinker(&self, blueprint: &omni::Blueprint, precision: Precision) -> Result<Box<dyn omni::Generator>>;
 }
 
 pub trait TextModel: Send + Sync {
@@ -58,9 +61,25 @@ impl<O: TextOps> Loaded<O> {
     }
 }
 
-impl<O: TextOps<Rows: Send + Sync, Matrix: Send + Sync> + Send + Sync> TextModel for Loaded<O> {
+impl<O: TextOps> TextModel for Loaded<O> {
     fn logits(&self, batch: &Batch) -> Result<Vec<Vec<f32>>> {
         self.1.logits(&self.0, batch)
+    }
+}
+
+/// Loads nothing.
+struct Shapes;
+
+impl Loader for Shapes {
+    type Rows = ();
+    type Matrix = ();
+
+    fn matrix(&self, _: &Slab, _: Option<Vec<f32>>) -> Result<()> {
+        Ok(())
+    }
+
+    fn rows(&self, _: Vec<f32>, _: usize) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -68,17 +87,6 @@ impl Blueprint {
     /// Checks every tensor's name and shape without reading a matrix, and gives the names of the
     /// language model's tensors that it has no use for.
     pub fn check(&self) -> Result<Vec<String>> {
-        struct Shapes;
-        impl Loader for Shapes {
-            type Rows = ();
-            type Matrix = ();
-            fn matrix(&self, _: &Slab, _: Option<Vec<f32>>) -> Result<()> {
-                Ok(())
-            }
-            fn rows(&self, _: Vec<f32>, _: usize) -> Result<()> {
-                Ok(())
-            }
-        }
         Ok(Decoder::load(&Shapes, self)?.unused)
     }
 }

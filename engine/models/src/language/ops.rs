@@ -36,17 +36,24 @@ pub struct Attending {
 }
 
 /// Lays weights out as a device likes them.
-pub trait Loader {
+pub trait Loader: Send + Sync {
     /// Values in fp32, as `[row, channel]`.
-    type Rows;
-    type Matrix;
+    type Rows: Send + Sync;
+    type Matrix: Send + Sync;
 
     fn matrix(&self, weights: &Slab, bias: Option<Vec<f32>>) -> Result<Self::Matrix>;
     fn rows(&self, values: Vec<f32>, channels: usize) -> Result<Self::Rows>;
 }
 
-/// Only the products with a [`Loader::Matrix`] may be in less than fp32.
+/// Only the products with a [`Loader::Matrix`] or a [`Self::Cache`] may be in less than fp32.
 pub trait TextOps: Loader + Sized {
+    /// One layer's keys and values, for the tokens of one sequence.
+    type Cache;
+
+    /// Does tasks that do not depend on one another, and joins their results in order.
+    fn each(&self, count: usize, task: impl Fn(&Self, usize) -> Result<Vec<f32>> + Sync) -> Result<Vec<f32>> {
+        Ok((0..count).map(|index| task(self, index)).collect::<Result<Vec<_>>>()?.concat())
+    }
     fn read(&self, x: &Self::Rows) -> Result<Vec<f32>>;
     fn linear(&self, x: &Self::Rows, matrix: &Self::Matrix, residual: Option<&Self::Rows>) -> Self::Rows;
     /// `down(activation(gate(x)) * up(x)) + residual`, from `[gate, up, down]`.
@@ -59,6 +66,9 @@ pub trait TextOps: Loader + Sized {
     ) -> Self::Rows;
     /// Over each run of as many channels as `scale` has.
     fn rms_norm(&self, x: &Self::Rows, scale: &Self::Rows, epsilon: f32) -> Self::Rows;
+    /// With a scale and a shift.
+    fn layer_norm(&self, x: &Self::Rows, norm: &[Self::Rows; 2], epsilon: f32) -> Self::Rows;
+    fn activate(&self, x: Self::Rows, activation: Activation) -> Self::Rows;
     /// Turns each head's first channels in pairs that lie half their number apart. A row of
     /// `angles` is the cosines, then the sines.
     fn rotate(&self, x: Self::Rows, heads: usize, angles: &Self::Rows) -> Self::Rows;
@@ -70,6 +80,10 @@ pub trait TextOps: Loader + Sized {
         batch: &Batch,
         how: Attending,
     ) -> Self::Rows;
+    fn cache(&self, heads: Heads, head_width: usize, capacity: usize) -> Self::Cache;
+    /// Adds keys and values to the cache. The queries are those of its last tokens, and each sees
+    /// the tokens up to its own.
+    fn recall(&self, cache: &mut Self::Cache, queries: &Self::Rows, memory: &[Self::Rows; 2]) -> Self::Rows;
     /// Filters each channel over the tokens up to its own. `taps` has a row for each, oldest first.
     fn causal_conv(&self, x: &Self::Rows, taps: &Self::Rows, batch: &Batch, activation: Activation) -> Self::Rows;
     /// The gated delta rule, from `[queries, keys, values, log of the decay, rate]`. The last two
@@ -84,7 +98,11 @@ pub trait TextOps: Loader + Sized {
     fn add_to_rows(&self, sum: Self::Rows, x: &Self::Rows, rows: &[usize], weights: &[f32]) -> Self::Rows;
 }
 
-impl Slab<'_> {
+impl<'a> Slab<'a> {
+    pub fn whole(tensor: &'a Tensor) -> Self {
+        Self { tensor, rows: std::iter::once(0..tensor.elements() / tensor.columns().max(1)).collect() }
+    }
+
     /// Outputs, then inputs.
     pub fn shape(&self) -> [usize; 2] {
         [self.rows.iter().map(Range::len).sum(), self.tensor.columns()]

@@ -22,6 +22,13 @@ pub struct Matrix<B: Backend> {
     bias: Option<Tensor<B, 2>>,
 }
 
+pub struct Cache<B: Backend> {
+    heads: Heads,
+    /// `[head, token, channel]`, with room for the tokens to come.
+    memory: Vec<Tensor<B, 3>>,
+    len: usize,
+}
+
 type Rows<B> = Tensor<B, 2>;
 
 /// From `[row, channel]` to `[head, row, channel]`, with each head there `times` in a row.
@@ -109,6 +116,8 @@ impl<B: Backend> Loader for PlainText<B> {
 }
 
 impl<B: Backend> TextOps for PlainText<B> {
+    type Cache = Cache<B>;
+
     fn read(&self, x: &Rows<B>) -> Result<Vec<f32>> {
         let data = x.clone().try_into_data().map_err(|error| Fault::Host(format!("the device failed: {error}")))?;
         data.convert::<f32>().into_vec().map_err(|error| Fault::Host(format!("{error:?}")))
@@ -139,6 +148,14 @@ impl<B: Backend> TextOps for PlainText<B> {
         (x.clone() / (x.square().mean_dim(1) + epsilon).sqrt() * scale.clone()).reshape(shape)
     }
 
+    fn layer_norm(&self, x: &Rows<B>, [scale, shift]: &[Rows<B>; 2], epsilon: f32) -> Rows<B> {
+        self.rms_norm(&(x.clone() - x.clone().mean_dim(1)), scale, epsilon) + shift.clone()
+    }
+
+    fn activate(&self, x: Rows<B>, activation: Activation) -> Rows<B> {
+        activate(x, activation)
+    }
+
     fn rotate(&self, x: Rows<B>, heads: usize, angles: &Rows<B>) -> Rows<B> {
         let (x, half) = (by_head(x, heads, 1), angles.dims()[1] / 2);
         let [cosines, sines] = [0, half].map(|from| angles.clone().narrow(1, from, half).unsqueeze::<3>());
@@ -166,6 +183,45 @@ impl<B: Backend> TextOps for PlainText<B> {
             }
         }
         Tensor::cat(parts, 0)
+    }
+
+    fn cache(&self, heads: Heads, head_width: usize, capacity: usize) -> Cache<B> {
+        Cache {
+            heads,
+            memory: (0..2).map(|_| Tensor::zeros([heads.keys, capacity, head_width], &self.device)).collect(),
+            len: 0,
+        }
+    }
+
+    fn recall(&self, cache: &mut Cache<B>, queries: &Rows<B>, memory: &[Rows<B>; 2]) -> Rows<B> {
+        let (Heads { many, keys }, [count, channels], len) =
+            (cache.heads, queries.dims(), cache.len + memory[0].dims()[0]);
+        let (width, added) = (channels / many, cache.len..len);
+        // A tensor with no other owner is written in place.
+        let add = |(all, new): (Tensor<B, 3>, &Rows<B>)| {
+            all.slice_assign([0..keys, added.clone(), 0..width], by_head(new.clone(), keys, 1))
+        };
+        (cache.memory, cache.len) = (std::mem::take(&mut cache.memory).into_iter().zip(memory).map(add).collect(), len);
+        let block = |done: usize| {
+            let rows = QUERY_BLOCK.min(count - done);
+            let seen = len - count + done + rows;
+            let [own_keys, own_values] = [0, 1].map(|part| cache.memory[part].clone().narrow(1, 0, seen));
+            let asking =
+                by_head(queries.clone().narrow(0, done, rows), many, 1).reshape([keys, many / keys * rows, width]);
+            let mut scores =
+                (asking * (width as f32).powf(-0.5)).matmul(own_keys.swap_dims(1, 2)).reshape([many, rows, seen]);
+            if rows > 1 {
+                let hidden = Tensor::<B, 2, Bool>::tril_mask([rows, seen], (seen - rows) as i64, &self.device);
+                scores = scores.mask_fill(hidden.unsqueeze::<3>().expand([many, rows, seen]), f32::NEG_INFINITY);
+            }
+            by_row(
+                activation::softmax(scores, 2)
+                    .reshape([keys, many / keys * rows, seen])
+                    .matmul(own_values)
+                    .reshape([many, rows, width]),
+            )
+        };
+        Tensor::cat((0..count).step_by(QUERY_BLOCK).map(block).collect(), 0)
     }
 
     fn causal_conv(&self, x: &Rows<B>, taps: &Rows<B>, batch: &Batch, activation: Activation) -> Rows<B> {

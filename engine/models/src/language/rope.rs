@@ -12,6 +12,10 @@ pub struct Rope {
     amplitude: f32,
 }
 
+fn frequency(theta: f64, pair: usize, width: usize) -> f32 {
+    1.0 / (theta as f32).powf((2 * pair) as f32 / width as f32)
+}
+
 impl Rope {
     /// `part` is the share of a head that turns, unless the settings say.
     pub(super) fn new(settings: &Settings, head_width: usize, theta: f64, part: f64) -> Result<Self> {
@@ -23,12 +27,12 @@ impl Rope {
             "config.json leaves a head no even part to rotate"
         );
         let width = if kind == "proportional" { head_width } else { 2 * pairs };
-        let plain = (0..pairs).map(|pair| f64::from(1.0 / (theta as f32).powf((2 * pair) as f32 / width as f32)));
+        let plain = (0..pairs).map(|pair| f64::from(frequency(theta, pair, width)));
         let factor = settings.number("factor", 1.0)?;
         let context = || settings.number("original_max_position_embeddings", f64::NAN);
         let blend = |frequency: f64, kept: f64| frequency * (kept + (1.0 - kept) / factor);
         let (frequencies, amplitude): (Vec<f64>, f64) = match kind {
-            "default" => (plain.collect(), 1.0),
+            "default" | "mrope" => (plain.collect(), 1.0),
             "linear" | "proportional" => {
                 (plain.map(|frequency| frequency / factor).chain(std::iter::repeat(0.0)).take(width / 2).collect(), 1.0)
             }
@@ -69,18 +73,31 @@ impl Rope {
         })
     }
 
+    /// Half of the pairs are for a picture's rows, and half for its columns.
+    pub(super) fn axial(head_width: usize, theta: f64) -> Self {
+        Self {
+            frequencies: Vec::from_iter((0..head_width / 4).map(|pair| frequency(theta, pair, head_width / 2)))
+                .repeat(2),
+            amplitude: 1.0,
+        }
+    }
+
     pub(super) fn channels(&self) -> usize {
         2 * self.frequencies.len()
     }
 
     /// A row of cosines and then sines for each position.
     pub(super) fn angles(&self, positions: &[usize]) -> Vec<f32> {
-        let mut values = vec![0.0; positions.len() * self.channels()];
-        for (row, position) in values.chunks_exact_mut(self.channels()).zip(positions) {
-            let (cosines, sines) = row.split_at_mut(self.frequencies.len());
-            for ((cosine, sine), frequency) in cosines.iter_mut().zip(sines).zip(&self.frequencies) {
-                let (s, c) = (*position as f32 * frequency).sin_cos();
-                (*cosine, *sine) = (c * self.amplitude, s * self.amplitude);
+        self.angles_by(positions.len(), |row, _| positions[row])
+    }
+
+    /// The same, where each pair of a row can have a position of its own.
+    pub(super) fn angles_by(&self, rows: usize, position: impl Fn(usize, usize) -> usize) -> Vec<f32> {
+        let (mut values, pairs) = (vec![0.0; rows * self.channels()], self.frequencies.len());
+        for (row, values) in values.chunks_exact_mut(self.channels()).enumerate() {
+            for (pair, frequency) in self.frequencies.iter().enumerate() {
+                let (sine, cosine) = (position(row, pair) as f32 * frequency).sin_cos();
+                (values[pair], values[pairs + pair]) = (cosine * self.amplitude, sine * self.amplitude);
             }
         }
         values

@@ -43,9 +43,19 @@ pub(super) fn readable<'a>(name: &str, tensor: Option<&'a Tensor>) -> Result<&'a
 
 impl<'a, L: Loader> Source<'a, L> {
     pub fn new(loader: &'a L, config: &'a Config, shards: &'a Shards) -> Self {
-        let prefix =
-            PREFIXES.into_iter().find(|prefix| shards.tensors.contains_key(&format!("{prefix}embed_tokens.weight")));
-        Self { loader, config, shards, prefix: prefix.unwrap_or(PREFIXES[0]), taken: RefCell::default() }
+        Self::below(loader, config, shards, &PREFIXES, "embed_tokens.weight")
+    }
+
+    /// Takes the first of the prefixes under which that tensor is.
+    pub fn below(
+        loader: &'a L,
+        config: &'a Config,
+        shards: &'a Shards,
+        prefixes: &[&'static str],
+        tensor: &str,
+    ) -> Self {
+        let prefix = prefixes.iter().find(|prefix| shards.tensors.contains_key(&format!("{prefix}{tensor}")));
+        Self { loader, config, shards, prefix: prefix.unwrap_or(&prefixes[0]), taken: RefCell::default() }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -71,6 +81,26 @@ impl<'a, L: Loader> Source<'a, L> {
     /// The shape is outputs, then inputs.
     pub fn linear(&self, name: &str, shape: [usize; 2], has_bias: bool) -> Result<L::Matrix> {
         self.part_of(name, shape, has_bias, std::iter::once(0..shape[0]))
+    }
+
+    /// The gate, and the layers up and down. The shape is that of the first two.
+    pub fn mlp(&self, name: &str, [inner, width]: [usize; 2], has_bias: bool) -> Result<[L::Matrix; 3]> {
+        let linear = |part, shape| self.linear(&format!("{name}.{part}"), shape, has_bias);
+        Ok([
+            linear("gate_proj", [inner, width])?,
+            linear("up_proj", [inner, width])?,
+            linear("down_proj", [width, inner])?,
+        ])
+    }
+
+    /// A convolution, as a linear layer on unfolded rows.
+    pub fn filter(&self, name: &str, shape: &[usize], has_bias: bool) -> Result<L::Matrix> {
+        let mut flat = self.tensor(&format!("{name}.weight"), shape)?.clone();
+        flat.shape = vec![shape[0], flat.elements() / shape[0]];
+        self.loader.matrix(
+            &Slab::whole(&flat),
+            has_bias.then(|| self.values(&format!("{name}.bias"), &shape[..1])).transpose()?,
+        )
     }
 
     /// Some of a linear layer's outputs.

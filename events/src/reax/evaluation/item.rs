@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::python_json::{self, Members};
+use crate::python_json::{self, Members};
 use crate::{Digest, Unfit, rulebook::require};
 
 /// One for each letter.

@@ -6,6 +6,5 @@ pub mod marks;
 pub mod measurement;
 pub mod pool;
 pub mod prompt;
-mod python_json;
 pub mod score;
 pub mod sketch;

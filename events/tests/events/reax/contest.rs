@@ -227,3 +227,31 @@ fn confirmations_go_first_and_then_those_whose_immunity_ends_soonest() {
         "called, for younger",
     ]);
 }
+
+#[test]
+fn a_hub_that_refuses_us_every_model_rejects_nobody() {
+    let mut track = with_champion();
+    track.enter("ann", &[53.0]);
+    track.models.values_mut().for_each(|model| model.stock = Stock::Denied);
+    assert_eq!(track.wait(DAY).count("is rejected"), 0);
+    assert_eq!(track.champions(), ["king"]);
+}
+
+#[test]
+fn a_slot_still_waits_for_a_confirmation_that_our_faults_have_held_up() {
+    let mut track = Track::new();
+    track.enter("ann", &[55.0]);
+    track.until(MONDAY - 14 * HOUR).enter("bob", &[60.0]);
+    track.wait(HOUR).failing = Some(key("bob").to_string() + "@");
+    track.until(MONDAY + 2 * HOUR).failing = None;
+    assert_eq!(track.wait(3 * HOUR).champions(), ["bob"]);
+}
+
+#[test]
+fn a_shorter_wait_for_an_extra_slot_does_not_serve_the_slot_before_it() {
+    let mut track = Track::new();
+    track.order(Order::Slot { at: at(MONDAY + 3 * HOUR), confirm_after: Some(Seconds(HOUR)) });
+    track.until(MONDAY - 8 * HOUR).enter("ann", &[60.0]);
+    assert!(track.until(MONDAY + HOUR).champions().is_empty());
+    assert_eq!(track.until(MONDAY + 3 * HOUR).champions(), ["ann"]);
+}

@@ -179,3 +179,37 @@ fn access_after_the_cutoff_plays_the_next_slot_unless_we_were_late_to_look() {
         assert_eq!(track.until(2 * DAY).champions().len(), usize::from(is_our_fault));
     }
 }
+
+#[test]
+fn a_public_champion_that_is_gated_later_loses_its_pay_and_then_its_title() {
+    let mut track = Track::new();
+    track.enter("ann", &[60.0]);
+    track.until(MONDAY).approve("ann");
+    track.wait(DAY).pays(&[("ann", 0.225)]);
+    track.model("ann").sight = Sight::Gated;
+    track.wait(2 * DAY).told(&["must be revealed again", "ann is void"]).pays(&[]);
+}
+
+#[test]
+fn a_seated_champion_is_older_than_any_entry_and_nothing_is_drawn_without_it() {
+    let mut track = Track::new();
+    track.enter("thief", &[60.0]).weights = "king".into();
+    track.enter("king", &[60.0]).sight = |_| Sight::NoAccess;
+    track.wait(HOUR).order(Order::Seat { members: vec![(key("king"), revision("king"))], until: None });
+    track.told(&["thief scores"]).enter("ann", &[55.0]);
+    assert_eq!(track.until(THURSDAY).count("scores"), 0);
+    assert!(track.has_alarm("champion"));
+    track.model("king").sight = Sight::Public;
+    track.wait(7 * HOUR).told(&["thief is refused as a copy of what king", "over king/model: not better"]);
+    assert_eq!(track.champions(), ["king"]);
+}
+
+#[test]
+fn a_base_that_is_an_entry_under_another_name_is_a_parent() {
+    let mut track = Track::new();
+    track.enter("ann", &[60.0]);
+    let mirror = track.commit("stocky", "mirror", &[60.0]);
+    (mirror.weights, mirror.sight) = ("ann".into(), |_| Sight::Unreachable);
+    track.wait(HOUR).enter("child", &[70.0]).base = revision("mirror");
+    track.wait(HOUR).told(&["It is derived from ann"]);
+}

@@ -316,7 +316,7 @@ impl Track {
     pub fn stage(&self, miner: &str) -> String {
         self.state
             .rulebook()
-            .queue()
+            .queue(self.state.chain())
             .into_iter()
             .find(|waiting| waiting.hotkey == key(miner))
             .map_or("none".into(), |waiting| waiting.stage)

@@ -1,4 +1,4 @@
-//! JSON as Python's `json.dumps` writes it, since models are trained on that text.
+//! JSON as Python's `json.dumps` writes it, since models are trained on that text and hashes are made of it.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -78,7 +78,7 @@ fn dumps_at(value: &RawValue, depth: usize) -> Result<String, Error> {
 }
 
 /// Rust turns to an exponent where Python does, and writes it without a sign or a leading zero.
-fn float(value: f64) -> String {
+pub fn float(value: f64) -> String {
     let text = format!("{value:?}");
     match text.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
         Some((digits, power)) => format!("{digits}e{power:+03}"),

@@ -1,0 +1,15 @@
+//! Models that watch a clip and write about it: their packages, their inputs and their runs.
+
+mod chat;
+pub mod ffmpeg;
+mod footage;
+pub mod package;
+mod senses;
+pub mod sheets;
+mod watching;
+
+pub use self::{
+    footage::{Footage, Reel, SAMPLE_RATE},
+    senses::Sensed,
+    watching::{Omni, Watcher},
+};
