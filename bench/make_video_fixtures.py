@@ -1,4 +1,4 @@
-"""Writes engine/tests/fixtures/video: a tiny random Qwen2.5-Omni, and what Transformers makes of three clips.
+"""Writes engine/tests/fixtures/video: a tiny random Qwen2.5-Omni, and what Transformers makes of four clips.
 
 Usage: make_video_fixtures.py CLIP
 
@@ -54,7 +54,8 @@ def main() -> None:
 
     frames, sound = omni.decode(Path(sys.argv[1]))
     cases = {
-        "short": (*drawn(12, 67, 101, 101_900), (10_000, 230_400)),
+        "short": (*drawn(12, 84, 140, 101_900), (10_000, 230_400)),
+        "enlarged": (*drawn(12, 67, 101, 101_900), (10_000, 230_400)),
         "long": (*drawn(48, 210, 330, 380_001), (784, 62_000)),
         "real": (omni.sample(frames), sound, (100_352, 230_400)),
     }

@@ -55,7 +55,10 @@ def main() -> None:
 
     for precision in options.precisions:
         with tempfile.TemporaryDirectory() as scratch:
-            clip, rules = Path(scratch) / "clip.mp4", f'run = {{precision = "{precision}", new_tokens = {options.tokens}}}'
+            clip, rules = (
+                Path(scratch) / "clip.mp4",
+                f'run = {{precision = "{precision}", new_tokens = {options.tokens}}}',
+            )
             command = [options.regnal, "witness", "watch", options.video, "--model", folder, "--out", clip, "--json"]
             command += ["--seconds", str(options.seconds), "--device", options.device, "--set", rules]
             command += ["--set", "score = {deadline_seconds = 900.0, deadline_factor = 90.0}"]

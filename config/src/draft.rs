@@ -5,7 +5,7 @@ use std::{fmt::Write, path::PathBuf};
 use regnal_events::{Block, Digest, Hotkey, Rulebook, reax::Reax, witness::Witness};
 use toml::Value;
 
-use crate::{Adoption, Preset};
+use crate::{Adoption, Override, Preset};
 
 /// Paths are written as given, so they must be absolute or relative to the file.
 pub struct Draft {
@@ -21,6 +21,7 @@ pub struct Draft {
     pub adopt: Vec<Adoption>,
     /// The export and hotkey of a validator to follow.
     pub leader: Option<(String, Hotkey)>,
+    pub set: Vec<Override>,
 }
 
 impl Draft {
@@ -70,7 +71,7 @@ impl Draft {
             set = self.leader.as_ref().map_or(example, |(url, hotkey)| format!(
                 "leader.url = {}\nleader.hotkey = \"{hotkey}\"",
                 Value::from(url.as_str())
-            )),
+            )) + &String::from_iter(self.set.iter().map(Override::lines)),
         )
     }
 }

@@ -70,6 +70,18 @@ impl Override {
         read(&mut self.0, dir)
     }
 
+    /// As lines of a table, each with its whole key, so that those of several can follow one another.
+    pub(crate) fn lines(&self) -> String {
+        fn lines(table: &Table, prefix: &str) -> String {
+            let line = |(key, value): (&String, &Value)| match value {
+                Value::Table(inner) => lines(inner, &format!("{prefix}{key}.")),
+                value => format!("\n{prefix}{key} = {value}"),
+            };
+            table.iter().map(line).collect()
+        }
+        lines(&self.0, "")
+    }
+
     /// Rules that a log gives, with each override laid over them.
     pub fn amend<R: Rulebook>(rules: &R::Rules, overrides: &[Self]) -> Result<R::Rules, Error> {
         let table = Table::try_from(rules).map_err(|error| Error(format!("these rules cannot be changed: {error}")))?;

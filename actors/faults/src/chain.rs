@@ -40,7 +40,7 @@ pub struct Chain {
 impl Chain {
     /// The owner has uid 0, and the validator uid 1.
     pub fn new<G: Game>(rng: &mut Rng) -> Self {
-        let neurons: Vec<_> = [hotkey(0), hotkey(1)].into_iter().chain(Script::miners()).collect();
+        let neurons: Vec<_> = [hotkey(0), hotkey(1)].into_iter().chain(Script::miners::<G>()).collect();
         let registered = (0..).map(Uid).zip(&neurons).map(|(uid, &hotkey)| Change::Registered { hotkey, uid });
         let stakes = G::WATCHES_PEERS.then(|| Change::Staked(vec![(hotkey(1), 1)]));
         Self {

@@ -17,6 +17,10 @@ pub struct Bearing {
 }
 
 pub trait Game: Rulebook {
+    const MINERS: u32 = 6;
+    /// Those that miners choose from. Fewer make more copies.
+    const MODELS: usize = 10;
+
     /// The preset, with its spans cut so that all of them come into play in a few hundred blocks.
     fn short_rules() -> Self::Rules;
     fn other_rules(rng: &mut Rng) -> Self::Rules;

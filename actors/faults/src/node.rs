@@ -60,7 +60,7 @@ impl<G: Game> World<G> {
     pub fn new(seed: u64, bug: Option<Bug>, is_traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
-            script: Script::new(&mut rng),
+            script: Script::new::<G>(&mut rng),
             chain: Chain::new::<G>(&mut rng),
             rng,
             bug,

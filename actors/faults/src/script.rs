@@ -5,9 +5,6 @@ use regnal_events::{Block, Blocks, Digest, Hotkey, Order};
 
 use crate::game::Game;
 
-const MINERS: u8 = 6;
-const MODELS: usize = 10;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Nature {
     /// With its score.
@@ -40,7 +37,7 @@ pub fn file_hash(model: usize) -> Digest {
 }
 
 impl Script {
-    pub fn new(rng: &mut Rng) -> Self {
+    pub fn new<G: Game>(rng: &mut Rng) -> Self {
         let nature = |_| match rng.u8(..12) {
             0 => Nature::Weak,
             1 => Nature::FailsToRun,
@@ -49,22 +46,22 @@ impl Script {
             // No lead comes within rounding of the margin of 0.01.
             _ => Nature::Sound(0.6 + 0.004 * f64::from(rng.u8(..20))),
         };
-        Self { models: (0..MODELS).map(nature).collect(), is_calm: rng.u8(..3) == 0 }
+        Self { models: (0..G::MODELS).map(nature).collect(), is_calm: rng.u8(..3) == 0 }
     }
 
     pub fn nature_of(&self, hash: &Digest) -> Option<Nature> {
         self.models.iter().enumerate().find(|(model, _)| file_hash(*model) == *hash).map(|(_, nature)| *nature)
     }
 
-    pub fn miners() -> impl Iterator<Item = Hotkey> {
-        (2..2 + u32::from(MINERS)).map(hotkey)
+    pub fn miners<G: Game>() -> impl Iterator<Item = Hotkey> {
+        (2..2 + G::MINERS).map(hotkey)
     }
 
     /// What happens in one block, if anything.
     pub fn deed<G: Game>(&self, rng: &mut Rng, miners: &[Hotkey], now: Block) -> Option<Deed<G>> {
         let miner = miners[rng.usize(..miners.len())];
         let order = match rng.u16(..300) {
-            0..24 => return Some(Deed::Commit { miner, model: rng.usize(..MODELS) }),
+            0..24 => return Some(Deed::Commit { miner, model: rng.usize(..G::MODELS) }),
             _ if self.is_calm => return None,
             24..28 => return Some(Deed::Evict(miner)),
             28..31 => return Some(Deed::Swap(miner)),

@@ -22,7 +22,7 @@ use crate::{
 /// In 255ths. Sound models differ by enough that some lead by the margin, and some do not.
 fn level(nature: Nature) -> Option<u8> {
     match nature {
-        Nature::Sound(score) => Some((600.0 * (score - 0.4)) as u8),
+        Nature::Sound(score) => Some((1200.0 * (score - 0.55)) as u8),
         Nature::Weak => Some(10),
         _ => None,
     }
@@ -34,13 +34,17 @@ fn marks(level: Option<u8>) -> Marks {
 }
 
 impl Game for Witness {
+    /// A hotkey submits only once, and one copy stalls its whole pair.
+    const MINERS: u32 = 16;
+    const MODELS: usize = 60;
+
     fn short_rules() -> Rules {
         static RULES: LazyLock<Rules> = LazyLock::new(|| {
             let mut rules = Witness::NAME
                 .parse()
                 .and_then(|preset: Preset| preset.rules::<Witness>([]))
                 .expect("the preset is sound");
-            (rules.windows.epochs, rules.clips.videos, rules.clips.per_video) = (3, 2, 1);
+            (rules.windows.epochs, rules.clips.videos, rules.clips.per_video) = (2, 2, 1);
             (rules.score.futility_after, rules.score.futility_odds) = (1, 2);
             (rules.attempts.seconds, rules.attempts.least_alpha) = (Seconds::from(Blocks(12)), 0);
             let [model, labeller, judge, reviewer] = ["model", "labeller", "judge", "reviewer"].map(String::from);

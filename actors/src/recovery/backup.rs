@@ -106,7 +106,9 @@ pub(super) fn copy_files(from: &DataDir, to: &DataDir, clash: Clash) -> Result<u
     for folder in [DataDir::evidence, DataDir::packages, DataDir::retired] {
         damaged += folder(to).fill_from(&folder(from), |digest| !lost.contains(digest))?;
     }
-    for notes in [DataDir::suites, DataDir::audits, DataDir::lost, |data: &DataDir| data.simulation().join("weights")] {
+    for notes in
+        [DataDir::suites, DataDir::audits, DataDir::lost, |data: &DataDir| data.simulation().join("transactions")]
+    {
         copy_tree(&notes(from), &notes(to), clash)?;
     }
     Files::new(to.root().into(), Access::Owner).sync()?;

@@ -5,7 +5,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use regnal_actors::{Competition, Directive, Secret};
-use regnal_config::{Adoption, Draft, Mode, NodeConfig, Preset};
+use regnal_config::{Adoption, Draft, Mode, NodeConfig, Override, Preset};
 use regnal_events::{Block, Hotkey, Observation, Order, State, with_rulebook};
 use regnal_storage::{
     DataDir,
@@ -30,6 +30,9 @@ pub struct Init {
     /// The preset of rules [default: gas]
     #[arg(long, requires = "netuid")]
     rules: Option<Preset>,
+    /// Change one of its constants
+    #[arg(long, value_name = "KEY=VALUE", requires = "netuid")]
+    set: Vec<Override>,
     /// The data directory [default: `data`, beside the configuration]
     #[arg(long, value_name = "DIR", requires = "netuid")]
     data: Option<PathBuf>,
@@ -143,6 +146,7 @@ impl Init {
             suite: self.suite.as_deref().map(place).transpose()?,
             start_block: self.start_block.map(Block),
             leader: self.follow.clone().zip(self.leader),
+            set: self.set.clone(),
             adopt: self.adopt.iter().map(adoption).collect::<Result<_>>()?,
         })
     }

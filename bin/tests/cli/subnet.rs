@@ -104,6 +104,7 @@ impl Subnet {
         let ran = self
             .desk
             .run(&format!("init --netuid 34 --network {first} --network {second} --hotkey keys/validator {options}"));
+        assert!(self.desk.path("regnal.toml").exists(), "{}", ran.stderr);
         self.edit("\n[set]\n", &format!("\n[set]\nschedule.weights_every = {TEMPO}\nschedule.retry_after = 1\n"));
         self.edit("# deadline_seconds = 20", "deadline_seconds = 2");
         self.edit("# reserve_gib = 2", "reserve_gib = 0");

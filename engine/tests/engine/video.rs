@@ -93,15 +93,20 @@ fn follow<O: TextOps>(ops: &O, model: &Omni, sensed: &Sensed, expected: &Expecte
     (all[..expected.logits.len()].into(), choices)
 }
 
-fn matches_transformers(name: &str, footage: Footage, rules: &Rules, kernels: &[Kernels]) {
-    let (model, expected) = (Omni::open(&fixture("video/model")).unwrap(), expected(name));
-    let (sensed, vision) = (model.sense(footage.clone(), &rules.run), &model.blueprint.shape.vision);
+fn features_match(model: &Omni, sensed: &Sensed, expected: &Expected) {
+    let vision = &model.blueprint.shape.vision;
     let ([rows, columns], frames) = (sensed.frames().size.map(|side| side / 28), sensed.frames());
     let places =
         Vec::from_iter((0..rows * columns).flat_map(|token| vision.patches_of([token / columns, token % columns])));
     let pixels = (0..frames.pixels.len() / 2).flat_map(|moment| frames.patches(vision, moment, &places));
     assert_close(pixels.step_by(20_011), &expected.pixels, PIXEL_TOLERANCE, "pixels");
     assert_close(sensed.spectrogram.iter().copied().step_by(401), &expected.spectrogram, MEL_TOLERANCE, "spectrograms");
+}
+
+fn matches_transformers(name: &str, footage: Footage, rules: &Rules, kernels: &[Kernels]) {
+    let (model, expected) = (Omni::open(&fixture("video/model")).unwrap(), expected(name));
+    let sensed = model.sense(footage.clone(), &rules.run);
+    features_match(&model, &sensed, &expected);
 
     let on_burn =
         follow(&PlainText::<Flex> { device: FlexDevice, precision: Precision::Fp32 }, &model, &sensed, &expected);
@@ -125,17 +130,26 @@ fn best() -> Kernels {
 
 #[test]
 fn a_short_clip_gives_transformers_features_logits_and_text_on_burn_and_on_each_instruction_set() {
-    matches_transformers("short", drawn(12, [67, 101], 101_900), &rules([10_000, 230_400]), &Kernels::all());
+    matches_transformers("short", drawn(12, [84, 140], 101_900), &rules([10_000, 230_400]), &Kernels::all());
+}
+
+/// One of these bytes in 2,500 is a tie that the resizers round differently. That moves Transformers' own logits by
+/// 5.7e-3, so they say nothing of the model here.
+#[test]
+fn small_frames_are_enlarged_as_by_transformers() {
+    let model = Omni::open(&fixture("video/model")).unwrap();
+    let sensed = model.sense(drawn(12, [67, 101], 101_900), &rules([10_000, 230_400]).run);
+    features_match(&model, &sensed, &expected("enlarged"));
 }
 
 #[test]
-fn so_does_one_whose_prompt_is_read_in_parts() {
+fn a_clip_whose_prompt_is_read_in_parts_gives_the_same_as_transformers() {
     matches_transformers("long", drawn(48, [210, 330], 380_001), &rules([784, 62_000]), &[best()]);
 }
 
 #[test]
 #[ignore = "needs ffmpeg, and the film that .ci/run downloads into REGNAL_CHECKPOINTS"]
-fn so_does_a_real_clip_with_sound() {
+fn a_real_clip_with_sound_gives_the_same_as_transformers() {
     let (film, dir) = (
         Path::new(&env::var_os("REGNAL_CHECKPOINTS").expect("REGNAL_CHECKPOINTS is set")).join("bigbuckbunny.mp4"),
         tempdir().unwrap(),
@@ -220,6 +234,6 @@ fn the_text_ends_at_any_of_the_packages_end_tokens_whatever_else_it_asks_for() {
         .load(&TextEngine::open(DeviceId::Cpu, dir.path()).unwrap(), &rules.run)
         .unwrap();
     let [ended, first] = [24, 1]
-        .map(|tokens| watcher.answer(drawn(12, [67, 101], 101_900), &rules.prompts.for_clip(12.5), tokens).unwrap());
+        .map(|tokens| watcher.answer(drawn(12, [84, 140], 101_900), &rules.prompts.for_clip(12.5), tokens).unwrap());
     assert!(ended == first && ended.len() < expected.text.len());
 }

@@ -46,7 +46,7 @@ impl Witness {
         let others = self.evaluator.turns.order(others, |_| true);
         let stage = |hotkey: &Hotkey, is_now| match self.evaluator.setbacks.get(hotkey) {
             _ if self.is_attempted(hotkey) => self.stage(chain).0,
-            Some(Setback::Ended(..)) => "deferred",
+            Some(Setback::Ended(..)) if is_now || self.ledger.king.is_some() => "deferred",
             _ if is_now => "waiting",
             _ => "a later window",
         };

@@ -35,9 +35,9 @@ fn the_demo_tells_its_story_and_an_auditor_recomputes_each_clip_and_crown_from_t
         "The audit passes",
     ]);
     desk.run(&format!("explain data {}", dev_hotkey("dave"))).exits(0).says(&[
+        "consumed by",
         "On video 3",
         "early stop",
-        "consumed by",
     ]);
     assert_eq!(desk.run("what-if data --json").exits(0).stdout, desk.run("history data --json").stdout);
     let reigns = desk.reigns("data");
@@ -70,7 +70,8 @@ fn nothing_of_a_window_is_public_until_it_closes_and_a_restored_node_goes_on() {
     scenario(&desk, "[set]\njudge.model = 'offline'\n");
     for data in ["data", "moved"] {
         desk.run(&format!("simulate s.toml --data {data}")).exits(0).says(&["CROWNED: bob"]);
-        desk.run(&format!("audit {data}")).exits(0);
+        // The two have one key, so each is a fork of the other.
+        desk.run(&format!("audit {data} --forget")).exits(0);
     }
     assert_eq!(secrets.map(is_public), [true; 3]);
 }

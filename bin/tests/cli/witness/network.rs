@@ -50,13 +50,13 @@ impl Network {
             ledger.best()
         };
         let suite = format!("--suite {}", nodes[0].desk.path("videos/evaluator.toml").display());
+        let set = String::from_iter(SMALL.lines().map(|line| format!(" --set {}", line.replace(' ', ""))));
         for (index, node) in nodes.iter_mut().enumerate() {
             node.init_with(&format!(
-                "--rules witness --start-block {activation} {}",
+                "--rules witness --start-block {activation} --set judge.model='offline' {set} {}",
                 if index < 3 { &suite } else { "" }
             ))
             .exits(0);
-            node.edit("\n[set]\n", &format!("\n[set]\n{SMALL}judge.model = 'offline'\n"));
             node.edit("mode = \"shadow\"", "mode = \"live\"");
             node.edit("# local_network = false", "local_network = true");
             node.start();
