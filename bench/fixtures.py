@@ -135,21 +135,23 @@ def photographs(work: Path, count: int, png_every: int = 0) -> list[Path]:
     return paths
 
 
-def suite(work: Path, name: str, files: list[Path]) -> Path:
+def suite(work: Path, name: str, files: list[Path], lane: str = "image", classes: list[str] = CLASSES) -> Path:
     """A suite of loose files that takes every one of them."""
     folder = work / "suites" / f"{name}-{len(files)}"
     path = folder / "suite.yaml"
     if not path.exists():
         # The rules take at most 2,000 samples from a dataset, and 55,000 in all.
-        count = len(CLASSES) * -(-len(files) // (len(CLASSES) * 1800))
+        count = len(classes) * -(-len(files) // (len(classes) * 1800))
         for index, file in enumerate(files):
             link = folder / f"set-{index % count}" / f"{index}{file.suffix}"
             link.parent.mkdir(parents=True, exist_ok=True)
             link.unlink(missing_ok=True)
             link.hardlink_to(file)
-        common = {"source": "local", "modality": "image", "archives_per_dataset": -1}
+        common = {"source": "local", "modality": lane, "archives_per_dataset": -1}
         names = [f"set-{index}" for index in range(count)]
-        datasets = [common | {"name": n, "path": n, "media_type": CLASSES[i % 3]} for i, n in enumerate(names)]
+        datasets = [
+            common | {"name": n, "path": n, "media_type": classes[i % len(classes)]} for i, n in enumerate(names)
+        ]
         path.write_text(json.dumps({"datasets": datasets}))
     return path
 

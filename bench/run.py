@@ -9,12 +9,13 @@ import transformers
 
 import cpu
 import gpu
+import recordings
 from harness import Bench
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help="functions of cpu.py or gpu.py; all by default")
+    parser.add_argument("parts", nargs="*", help="functions of cpu.py or gpu.py, and of recordings.py; all by default")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--regnal", type=Path, default=Path("target/release/regnal"))
     parser.add_argument("--work", type=Path, default=Path("target/bench"), help="keeps the models and pictures")
@@ -22,7 +23,7 @@ def main() -> int:
     parser.add_argument("--cifake", type=Path, help="a folder with cifake/ and detectors/")
     options = parser.parse_args()
 
-    parts = {part.__name__: part for part in (cpu if options.device == "cpu" else gpu).PARTS}
+    parts = {part.__name__: part for part in (cpu if options.device == "cpu" else gpu).PARTS + recordings.PARTS}
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(parts)}")
     if not options.cifake:

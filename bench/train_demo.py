@@ -50,7 +50,9 @@ def stage(regnal: str, folder: Path, *options: str) -> Path:
 def train(family: str, steps: int, suite: Path, out: Path) -> list[Path]:
     """Returns a checkpoint for each fortieth of the way."""
     samples = peer.read_suite(suite)
-    pixels = np.concatenate(list(peer.batches(samples, SIZE))).transpose(0, 2, 3, 1)
+    pixels = np.concatenate(
+        list(peer.batches(samples, {"modality": "image", "preprocessing": {"resize": SIZE}}))
+    ).transpose(0, 2, 3, 1)
     inputs = torch.from_numpy((pixels / 255 - fixtures.MEAN) / fixtures.STD).permute(0, 3, 1, 2).float()
     labels = torch.tensor([label for _, label, _ in samples])
     torch.manual_seed(0)

@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     Secret, Sharing, Timings, View,
+    datasets::Sources,
     packages::{ModelHost, Shelf},
     worker::{Answer, Order, Sandbox},
 };
@@ -47,6 +48,10 @@ pub trait Competition: Rulebook {
     fn missing_packages(_view: &View<Self>, _data: &DataDir) -> Vec<Self::Fetch> {
         Vec::new()
     }
+    /// `None` if the rulebook takes no uploads.
+    fn upload_terms(&self) -> Option<UploadTerms> {
+        None
+    }
     /// Whether the samples of the current windows are where they were.
     fn check_samples(&self, _data: &DataDir) -> Result<()> {
         Ok(())
@@ -58,6 +63,12 @@ pub trait Competition: Rulebook {
     fn prepare(data: &DataDir, directive: &Directive, order: &Self::Order) -> Result<()>;
     /// Puts a scenario's packages in the folder `host`.
     fn cast(scenario: &Scenario, host: &Path) -> Result<Cast>;
+}
+
+pub struct UploadTerms {
+    pub limit_mib: u64,
+    /// The keys of the packages that must stay in the store.
+    pub wanted_keys: Vec<String>,
 }
 
 /// What a scenario's people do, as far as that depends on the rulebook.
@@ -124,6 +135,7 @@ pub struct Surroundings {
     pub secret: Secret,
     pub host: Box<dyn ModelHost>,
     pub shelf: Shelf,
+    pub sources: Sources,
     pub sandbox: Sandbox,
     pub notary: Notary,
     /// For requests to miners. Transactions are signed elsewhere.

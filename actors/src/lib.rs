@@ -8,9 +8,11 @@
 //!
 //! No actor knows a rulebook by name. Each is generic over a [`Competition`].
 
+pub mod btauth;
 pub mod chain;
 mod competition;
 mod crown;
+pub mod datasets;
 mod follow;
 mod follower;
 mod gas;

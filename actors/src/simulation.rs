@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, ensure};
 use regnal_chain::wallet::Signer;
-use regnal_config::Scenario;
+use regnal_config::{Datasets, Scenario};
 use regnal_engine::DeviceId;
 use regnal_events::{Block, Digest, Hotkey, Observation, Order, Role, State, codec};
 use regnal_storage::{DataDir, Log, durable};
@@ -12,6 +12,7 @@ use regnal_storage::{DataDir, Log, durable};
 use crate::{
     Cast, Competition, Directive, Node, Notice, Origin, Pacing, Secret, Settings, Sharing, Surroundings, Timings,
     chain::{Embedded, dev_hotkey},
+    datasets::Sources,
     packages::{Budget, FolderHost, Shelf},
     recovery::open_log,
     worker::{Bounds, Sandbox},
@@ -71,6 +72,7 @@ impl Simulation {
             sharing: Sharing { sample_bytes: u64::MAX, packages: scenario.publish_packages },
             sandbox: Sandbox::new(program, Bounds::usual()),
             shelf: Shelf::new(data.clone(), BUDGET),
+            sources: Sources::from_env(Datasets::default().cache_gib)?,
             data,
             secret,
             host: Box::new(FolderHost(host)),

@@ -5,6 +5,8 @@ mod bench;
 mod dashboard;
 #[cfg(feature = "node")]
 mod demo;
+#[cfg(feature = "node")]
+mod detecting;
 mod logging;
 mod output;
 mod places;
@@ -82,6 +84,8 @@ impl Command {
         match self {
             #[cfg(feature = "node")]
             Self::Validating(validating::Command::Run(_)) | Self::Witness(witness::Command::Serve(_)) => true,
+            #[cfg(feature = "node")]
+            Self::Running(running::Command::Detect(_)) => true,
             _ => false,
         }
     }

@@ -14,7 +14,7 @@ use crate::output::Output;
 #[derive(Serialize)]
 pub struct Report {
     pub model: String,
-    /// Those that got a prediction.
+    /// Those that got a prediction, without the robustness pass.
     pub samples: u64,
     pub skipped: u64,
     sn34_score: f64,
@@ -28,13 +28,13 @@ pub struct Report {
 }
 
 impl Report {
-    /// Takes the base pass with each part's dataset, and the robustness pass.
-    pub fn new(model: String, rules: &Rules, lane: Lane, named: &[(&str, Part)], aug: &[Part]) -> Result<Self> {
+    /// Takes each part with the name of its dataset.
+    pub fn new(model: String, rules: &Rules, lane: Lane, named: &[(&str, Part)]) -> Result<Self> {
         let (lane, parts) = (rules.lane(lane), named.iter().map(|(_, part)| *part).collect::<Vec<_>>());
-        let samples = parts.iter().map(|part| part.tally.scored()).sum();
+        let base_parts = || parts.iter().filter(|part| !part.is_damaged);
+        let samples = base_parts().map(|part| part.tally.scored()).sum();
         ensure!(samples > 0, "there is no prediction to score, since every sample is missing or undecodable");
-        let Score { sn34_score, base, aug, .. } =
-            Score::of(&rules.score, lane.scoring, lane.classes.len(), &parts, aug);
+        let Score { sn34_score, base, aug, .. } = Score::of(&rules.score, lane.scoring, lane.classes.len(), &parts);
 
         let mut counts = BTreeMap::<&str, (u64, u64)>::new();
         for (dataset, part) in named.iter().filter(|(_, part)| part.tally.scored() > 0) {
@@ -47,7 +47,7 @@ impl Report {
             .map(|(dataset, (correct, scored))| (dataset.into(), correct as f64 / scored as f64))
             .collect();
         let ((mcc, brier, _), skipped) =
-            (base.scored(lane.scoring), parts.iter().map(|part| u64::from(part.tally.skipped)).sum());
+            (base.scored(lane.scoring), base_parts().map(|part| u64::from(part.tally.skipped)).sum());
         Ok(Self {
             model,
             samples,
@@ -75,6 +75,13 @@ impl Report {
             &["Model", "Samples", "Skipped", "sn34_score", "Accuracy", "MCC", "Brier", "Binary score"],
             reports.iter().map(summary),
         )?;
+
+        for (report, aug) in reports.iter().filter_map(|report| Some((report, report.aug.as_ref()?))) {
+            output.say(format_args!(
+                "{}: its sn34_score includes a robustness pass, with an accuracy of {:.4}",
+                report.model, aug.accuracy
+            ))?;
+        }
 
         let header: Vec<&str> =
             ["Accuracy by dataset"].into_iter().chain(reports.iter().map(|report| report.model.as_str())).collect();

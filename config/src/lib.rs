@@ -10,7 +10,10 @@ mod scenario;
 
 pub use draft::Draft;
 pub use evaluator::{Backend, Catalogue, EvaluatorFile, Listing, Service, Spending};
-pub use node::{Adoption, ChainConfig, Mode, Models, Monitor, NodeConfig, Publish, Start, Store, Wallet, Worker};
+pub use node::{
+    Adoption, ChainConfig, Datasets, Detect, Mode, Models, Monitor, NodeConfig, Publish, Start, Store, Uploads, Wallet,
+    Worker, is_loopback,
+};
 pub use pool::{PoolFile, read_items};
 pub use preset::{Override, PRESETS, Preset};
 pub use scenario::{Deed, NewRules, NewSuite, Outage, Scenario, Submit};

@@ -25,6 +25,11 @@ pub struct NodeConfig {
     #[serde(default)]
     pub models: Models,
     #[serde(default)]
+    pub datasets: Datasets,
+    #[serde(default)]
+    pub uploads: Uploads,
+    pub detect: Option<Detect>,
+    #[serde(default)]
     pub monitor: Monitor,
     #[serde(default)]
     pub publish: Publish,
@@ -78,6 +83,41 @@ pub struct Models {
     pub cache_gib: f64,
     pub reserve_gib: f64,
     pub past_kings: usize,
+}
+
+/// The hub and S3 are reached as [`Models`] says.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Datasets {
+    pub cache_gib: f64,
+    pub modelscope: Url,
+}
+
+impl Default for Datasets {
+    fn default() -> Self {
+        Self { cache_gib: 500.0, modelscope: "https://www.modelscope.cn".parse().expect("it is a URL") }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Uploads {
+    pub listen: Option<SocketAddr>,
+    pub gib: f64,
+}
+
+impl Default for Uploads {
+    fn default() -> Self {
+        Self { listen: None, gib: 200.0 }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Detect {
+    pub token_file: PathBuf,
+    pub listen: Option<SocketAddr>,
+    pub device: Option<String>,
 }
 
 /// Where the operator keeps the packages that miners name by a plain key.
@@ -153,7 +193,12 @@ impl NodeConfig {
         };
         let optional = [&mut config.wallet.password_file, &mut config.models.hub_token_file, &mut config.start.suite];
         let packages = config.start.adopt.iter_mut().map(|adoption| &mut adoption.package);
-        let paths = optional.into_iter().chain(packages).flatten().chain(store);
+        let paths = optional
+            .into_iter()
+            .chain(packages)
+            .flatten()
+            .chain(store)
+            .chain(config.detect.as_mut().map(|detect| &mut detect.token_file));
         paths.chain([&mut config.data, &mut config.wallet.hotkey]).for_each(|inner| file::resolve(inner, path));
         config.set.read_files(dir)?;
         config.check().map_err(|problem| file::at(path, problem))?;
@@ -169,12 +214,19 @@ impl NodeConfig {
                     .into(),
             );
         }
+        if !(self.datasets.cache_gib > 0.0 && self.uploads.gib > 0.0) {
+            return Err("`datasets.cache_gib` and `uploads.gib` must be above 0".into());
+        }
+        if self.uploads.listen.is_some() && !matches!(self.models.store, Some(Store::Folder(_))) {
+            return Err("`uploads.listen` needs a folder as `models.store`".into());
+        }
         if self.worker.memory_gib.is_some_and(|gib| !(2.0..1e6).contains(&gib)) {
             return Err("`worker.memory_gib` must be at least 2".into());
         }
         let web = [
             ("models.hub", Some(hub)),
             ("models.s3_endpoint", s3_endpoint.as_ref()),
+            ("datasets.modelscope", Some(&self.datasets.modelscope)),
             ("monitor.webhook", self.monitor.webhook.as_ref()),
         ];
         match web.iter().find(|(_, url)| url.is_some_and(|url| !["http", "https"].contains(&url.scheme()))) {
@@ -229,7 +281,7 @@ impl ChainConfig {
     }
 }
 
-pub(crate) fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),

@@ -14,12 +14,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     DeviceId, Fault, Manifest, Package, REVISION, Result,
+    media::{Here, Transcoder},
     output_cache::OutputCache,
     pass::{self, Run, SampleCache},
 };
 
 pub struct Engine {
     pub(crate) device: Box<dyn Device>,
+    pub(crate) transcoder: Box<dyn Transcoder>,
     hardware: Hardware,
     outputs: PathBuf,
     samples: Option<SampleCache>,
@@ -53,12 +55,17 @@ impl Engine {
     }
 
     pub fn on(device: Box<dyn Device>, hardware: Hardware, cache: &Path) -> Self {
-        Self { device, hardware, outputs: cache.join("outputs"), samples: None }
+        Self { device, transcoder: Box::new(Here), hardware, outputs: cache.join("outputs"), samples: None }
     }
 
     /// Keeps decoded samples on the device between runs, as far as its budget goes.
     pub fn keeping_samples(self) -> Self {
         Self { samples: Some(SampleCache::new(self.device.capacity().sample_bytes)), ..self }
+    }
+
+    /// Without one, ffmpeg is started by this process, and has all its rights.
+    pub fn transcoding_with(self, transcoder: impl Transcoder + 'static) -> Self {
+        Self { transcoder: Box::new(transcoder), ..self }
     }
 
     pub fn hardware(&self) -> &Hardware {
@@ -70,7 +77,7 @@ impl Engine {
         Profile { hardware: self.hardware.clone(), precision, engine_revision: REVISION }
     }
 
-    /// Gives each task one output for each of its samples, in order. Tasks share the decoding, and
+    /// Gives each task one output for each of its samples, in order. Tasks are of one lane. They share the decoding, and
     /// the fault of one leaves the others alone.
     pub fn run(
         &self,
@@ -117,7 +124,7 @@ impl Engine {
             .iter()
             .map(|task| Run::new(*task, manifest, self.device.batch(&task.package.cost), open(task)))
             .collect();
-        let outcome = pass::run(self.device.as_ref(), manifest, &runs, samples, progress);
+        let outcome = pass::run(self.device.as_ref(), self.transcoder.as_ref(), manifest, &runs, samples, progress);
         runs.into_iter().map(|run| run.finish(&outcome)).collect()
     }
 }

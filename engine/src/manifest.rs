@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use regnal_events::{
     Digest,
-    gas::{Dataset, Group, Lane, Listed, Listing, MediaType, Output, Outputs, Row, RunKind, Samples, Window},
+    gas::{DAMAGED, Dataset, Group, Lane, Listed, Listing, MediaType, Output, Outputs, Row, RunKind, Samples, Window},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Result,
-    suite::{Container, Format, Span},
+    suite::{Container, Format, Span, root_of},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct Manifest {
     pub(crate) containers: Vec<Container>,
     #[serde(skip)]
     pub(crate) root: PathBuf,
+    #[serde(skip)]
+    pub(crate) store: PathBuf,
     /// In the order in which they are stored.
     pub samples: Vec<Sample>,
 }
@@ -52,10 +54,16 @@ impl Sample {
 }
 
 impl Manifest {
-    /// Loose files without labels, in the order given.
+    /// Loose files or folders of frames, without labels, in the order given.
     pub fn of_files(paths: &[PathBuf]) -> Result<Self> {
         let mut manifest = Self {
-            containers: paths.iter().map(|path| Container { path: path.clone(), format: Format::Media }).collect(),
+            containers: paths
+                .iter()
+                .map(|path| Container {
+                    path: path.clone(),
+                    format: if path.is_dir() { Format::Frames } else { Format::Media },
+                })
+                .collect(),
             samples: (0..paths.len())
                 .map(|container| Sample { container, in_full: true, ..Sample::default() })
                 .collect(),
@@ -65,9 +73,20 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// Says where the suite file is.
-    pub fn beside(self, suite: &Path) -> Self {
-        Self { root: suite.with_file_name(""), ..self }
+    /// Says where the suite is, and the store of samples.
+    pub fn beside(self, suite: &Path, store: &Path) -> Self {
+        Self { root: root_of(suite), store: store.into(), ..self }
+    }
+
+    pub(crate) fn add(&mut self, dataset: Drawn, samples: Vec<(Container, Sample)>) {
+        for (Container { path, format }, sample) in samples {
+            let container = Container { path: path.strip_prefix(&self.root).unwrap_or(&path).into(), format };
+            if self.containers.last() != Some(&container) || container.format.is_loose() {
+                self.containers.push(container);
+            }
+            self.samples.push(Sample { dataset: self.datasets.len(), container: self.containers.len() - 1, ..sample });
+        }
+        self.datasets.push(dataset);
     }
 
     /// Pins each sample to the bytes that it has now.
@@ -90,9 +109,34 @@ impl Manifest {
         Some(self.datasets.get(self.samples[sample].dataset)?.label)
     }
 
-    /// Every file that holds a sample.
+    /// Every file or folder that holds a sample.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.containers.iter().map(|container| self.root.join(&container.path))
+        let local = self.containers.iter().filter(|container| container.format != Format::Stored);
+        local.map(|container| self.root.join(&container.path)).chain(self.stored().next().map(|_| self.store.clone()))
+    }
+
+    /// Audio needs it only for some formats, and folders of frames never do.
+    pub fn needs_ffmpeg(&self, lane: Lane) -> bool {
+        lane == Lane::Video
+            && self.containers.iter().any(|container| ![Format::Frames, Format::Stored].contains(&container.format))
+    }
+
+    /// The names of those in the store.
+    pub(crate) fn stored(&self) -> impl Iterator<Item = &Path> {
+        self.containers
+            .iter()
+            .filter(|container| container.format == Format::Stored)
+            .map(|container| container.path.as_path())
+    }
+
+    /// The bytes of one sample, as they are now.
+    pub fn bytes_of(&self, sample: usize) -> Result<Vec<u8>> {
+        let mut found = Vec::new();
+        self.read(&[sample], |_, bytes| {
+            found = bytes;
+            true
+        })?;
+        Ok(found)
     }
 
     pub fn dataset_names(&self) -> impl Iterator<Item = &str> {
@@ -137,9 +181,10 @@ impl Manifest {
     pub fn window(&self, lane: Lane, version: u32) -> Window {
         let describe = |Drawn { name, label }: &Drawn| {
             let group = Group::of_dataset(name);
-            let alias = Digest::of_parts(&[b"alias", &self.seed.0, name.as_bytes()]);
+            let (own, suffix) = name.strip_suffix(DAMAGED).map_or((name.as_str(), ""), |own| (own, DAMAGED));
+            let alias = Digest::of_parts(&[b"alias", &self.seed.0, own.as_bytes()]);
             let name = if group == Group::Holdout {
-                format!("{}-{lane}-holdout-{alias:.8}", self.classes[*label])
+                format!("{}-{lane}-holdout-{alias:.8}{suffix}", self.classes[*label])
             } else {
                 name.clone()
             };

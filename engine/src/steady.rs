@@ -14,9 +14,11 @@ pub struct Steady {
 impl Engine {
     /// Runs batches of noise on every lane, for about `duration` after a warm-up.
     pub fn steady(&self, package: &Package, batch: Option<usize>, duration: Duration) -> Result<Steady> {
-        let (model, [rows, columns]) = (self.device.load(&package.blueprint)?, package.blueprint.input.size);
+        let (model, form) = (self.device.load(&package.blueprint)?, package.blueprint.input.form);
         let batch = batch.unwrap_or_else(|| self.device.batch(&package.cost));
-        let noise = |_| std::iter::repeat_with(|| fastrand::u8(..)).take(rows * columns * 3).collect();
+        // Such bytes make floats below 1.
+        let most = if form.is_sound() { 0x3e } else { u8::MAX };
+        let noise = |_| std::iter::repeat_with(|| fastrand::u8(..=most)).take(form.bytes()).collect();
         let pixels = self.device.upload((0..batch).map(noise).collect())?;
         let run_lanes = |duration| {
             let start = Instant::now();

@@ -100,7 +100,12 @@ pub trait Rulebook: Stored {
         None
     }
 
-    /// The same, by the chain's wall clock, which no outage stops.
+    /// The same, for a decision that comes round for ever, and so leaves the node idle meanwhile.
+    fn routine(&self) -> Option<Working> {
+        None
+    }
+
+    /// A deadline by the chain's wall clock, which no outage stops.
     fn appointment(&self, _chain: &Chain) -> Option<Time> {
         None
     }

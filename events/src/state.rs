@@ -273,6 +273,7 @@ impl<R: Rulebook> State<R> {
         let weights = if self.chain.is_caught_up() { self.weights_due_at() } else { self.chain.caught_up_at() };
         let others = [
             self.rulebook.deadline().and_then(|deadline| self.chain.block_at(deadline)),
+            self.rulebook.routine().and_then(|routine| self.chain.block_at(routine)),
             self.sending.expires_at(),
             self.silent_until.filter(|_| self.is_silent()),
             self.coming_rules.as_ref().map(|(from, _)| self.chain.block_by(*from)),

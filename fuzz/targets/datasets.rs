@@ -1,19 +1,34 @@
-//! A suite file, and the archives and images that one can name.
+//! A suite file, and the archives and media that one can name.
 
 #![no_main]
 
 use std::{fs, sync::LazyLock};
 
 use regnal_config::PRESETS;
-use regnal_engine::{Suite, decode};
+use regnal_engine::{Form, Suite, media::{Errand, Transcoder, shape}, suite::{Remote, RemoteFile, Source, Store, Supply}};
 use regnal_events::{
-    Digest,
+    Digest, Time,
     gas::{Draw, Gas, Lane},
 };
 use tempfile::TempDir;
 
 static DIR: LazyLock<TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
 static DRAW: LazyLock<Draw> = LazyLock::new(|| PRESETS[0].rules::<Gas>([]).unwrap().draw(Lane::Image));
+
+/// Neither the network nor ffmpeg.
+struct Alone;
+
+impl Remote for Alone {
+    fn list(&self, _: Source, _: &str, _: &dyn Fn(&str) -> bool) -> Result<Vec<RemoteFile>, String> {
+        Ok(Vec::new())
+    }
+}
+
+impl Transcoder for Alone {
+    fn transcode(&self, _: &Errand, _: &[u8]) -> regnal_engine::Result<Vec<Vec<u8>>> {
+        Ok(Vec::new())
+    }
+}
 
 libfuzzer_sys::fuzz_target!(
     init: {
@@ -29,11 +44,12 @@ libfuzzer_sys::fuzz_target!(
             [0x1f, ..] => "tar.gz",
             [b't', ..] => "tar",
             [b'd', ..] => return drop(fs::write(&suite, bytes).map(|()| Suite::read(&suite))),
-            _ => return drop(decode(bytes)),
+            _ => return [Form::Picture([9, 7]), Form::Wave { is_standardised: true }].into_iter().for_each(|form| _ = shape(bytes, &[form], &Alone)),
         };
         fs::write(DIR.path().join(format!("data.{format}")), bytes).unwrap();
         let dataset = format!("{{name: d, path: data.{format}, source: local, modality: image, media_type: real}}");
         fs::write(&suite, format!("datasets: [{dataset}]")).unwrap();
-        _ = Suite::read(&suite).unwrap().freeze(&DRAW, Digest::default());
+        let supply = Supply { store: &Store::new(DIR.path().join("store"), 0), remote: &Alone, transcoder: &Alone, now: Time(0) };
+        _ = Suite::read(&suite).unwrap().freeze(&DRAW, Digest::default(), &supply);
     }
 );

@@ -62,6 +62,11 @@ impl DataDir {
         self.repo(key).join("files")
     }
 
+    /// Samples from hosts, and those of the robustness pass.
+    pub fn samples(&self) -> PathBuf {
+        self.0.join("datasets")
+    }
+
     /// Packages on their way.
     pub fn downloads(&self) -> PathBuf {
         self.0.join("downloads")

@@ -20,7 +20,10 @@ use crate::{
 };
 
 const SAMPLES: u32 = 100;
-const NEW_VERSION: gas::Order = gas::Order::Open { lane: Lane::Image, suite: Digest([0; 32]) };
+
+fn new_version() -> gas::Order {
+    gas::Order::Open { lanes: vec![Lane::Image], suite: Digest([0; 32]) }
+}
 
 impl Game for Gas {
     fn short_rules() -> Rules {
@@ -41,7 +44,7 @@ impl Game for Gas {
     }
 
     fn opening() -> Order<Self> {
-        Order::Rulebook(NEW_VERSION)
+        Order::Rulebook(new_version())
     }
 
     fn order(roll: u16, miner: Hotkey, _: Block) -> Option<gas::Order> {
@@ -50,7 +53,7 @@ impl Game for Gas {
             1 => gas::Order::Block(miner),
             2 => gas::Order::Unblock(miner),
             3..6 => gas::Order::Void(miner),
-            6..10 => NEW_VERSION,
+            6..10 => new_version(),
             _ => return None,
         })
     }

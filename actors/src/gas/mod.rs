@@ -6,9 +6,12 @@ use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use regnal_config::Scenario;
-use regnal_engine::{Fault, Manifest, Suite, package};
+use regnal_engine::{
+    Fault, Manifest, Suite, package,
+    suite::{Store, Supply},
+};
 use regnal_events::{
-    Digest, codec,
+    Digest, Rulebook, codec,
     evidence::Seal,
     gas::{
         self, Commitment, Fact, Fetch, Fetched, Freeze, Gas, Group, Inspection, Lane, Outcome, Outputs, Rules, Run,
@@ -23,10 +26,13 @@ use regnal_storage::{
 use crate::{
     Cast, Competition, Directive, Secret, Stage, Surroundings, View,
     chain::dev_hotkey,
-    competition::tidy,
+    competition::{UploadTerms, tidy},
     packages::Wanted,
     worker::{self, Answer, Detection, Order, read_manifest},
 };
+
+/// Another lane's version may have been drawn since a job was made, and not be in use yet.
+const SAMPLES_GRACE: Duration = Duration::from_secs(24 * 3600);
 
 impl Competition for Gas {
     fn fetch(surroundings: &Surroundings, latest: &dyn Fn() -> View<Gas>, job: &Fetch) -> Result<Fact> {
@@ -42,7 +48,12 @@ impl Competition for Gas {
             "{} has changed since it was announced",
             path.display()
         );
-        let manifest = suite.freeze(&job.draw, surroundings.secret.derive(&format!("draw/{lane}/{version}")))?;
+        let Surroundings { data, sources, sandbox, secret, .. } = surroundings;
+        // A manifest that is lost spares nothing, since its version cannot be run.
+        let in_use = Vec::from_iter(job.in_use.iter().flat_map(|manifest| read_manifest(data, manifest)));
+        let store = Store::new(data.samples(), sources.budget_bytes).sparing(&in_use, SAMPLES_GRACE);
+        let supply = Supply { store: &store, remote: sources, transcoder: &sandbox.transcoders(), now: job.time };
+        let manifest = suite.freeze(&job.draw, secret.derive(&format!("draw/{lane}/{version}")), &supply)?;
         let is_retired = |name: &&str| {
             Group::of_dataset(name) == Group::Holdout && surroundings.data.retired().holds(&Digest::of(name))
         };
@@ -64,6 +75,7 @@ impl Competition for Gas {
         Ok(Order::Detect(Detection {
             suite: surroundings.data.suite(&job.window.suite)?,
             manifest: job.window.manifest,
+            lane: job.id.lane,
             kind: job.id.kind,
             file_hash: job.file_hash,
             time_limit: Duration::from_secs(job.seconds),
@@ -115,13 +127,23 @@ impl Competition for Gas {
         held.filter(|(file_hash, _)| !data.packages().path(file_hash).exists()).map(|(_, job)| job).collect()
     }
 
+    fn upload_terms(&self) -> Option<UploadTerms> {
+        Some(UploadTerms {
+            limit_mib: self.rules().limits.package_mib,
+            wanted_keys: self.wanted_keys().map(String::from).collect(),
+        })
+    }
+
     fn check_samples(&self, data: &DataDir) -> Result<()> {
         for window in Lane::ALL.iter().filter_map(|lane| self.window(*lane)) {
             let manifest = located(data, window)?;
             let first_of = |dataset| manifest.read_datasets(&[dataset], |_, _| false);
             (0..window.datasets.len())
                 .try_for_each(first_of)
-                .context("a dataset is gone; if it has moved, run `regnal order open --moved SUITE`")?;
+                .context("a dataset is gone; if it has moved, run `regnal order open --moved SUITE`, and otherwise open a new version")?;
+            if manifest.needs_ffmpeg(window.lane) {
+                regnal_engine::ffmpeg::version()?;
+            }
         }
         Ok(())
     }
@@ -154,7 +176,7 @@ impl Competition for Gas {
 }
 
 fn located(data: &DataDir, window: &Window) -> Result<Manifest> {
-    Ok(read_manifest(data, &window.manifest)?.beside(&data.suite(&window.suite)?))
+    Ok(read_manifest(data, &window.manifest)?.beside(&data.suite(&window.suite)?, &data.samples()))
 }
 
 fn download(

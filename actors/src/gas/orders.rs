@@ -1,13 +1,17 @@
 //! From what an operator asks for to the orders of GAS.
 
-use std::{collections::BTreeSet, io, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    path::Path,
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use regnal_config::Adoption;
 use regnal_engine::{Package, Suite, package};
 use regnal_events::{
     Digest,
-    gas::{self, Fact, Gas, Group, Lane, Order, Rules, Samples},
+    gas::{self, DAMAGED, Fact, Gas, Group, Lane, Order, Rules, Samples},
 };
 use regnal_storage::{
     DataDir,
@@ -18,9 +22,6 @@ use regnal_storage::{
 
 use crate::{Directive, Secret, worker::read_manifest};
 
-/// The only lane whose datasets this release can draw from.
-const LANE: Lane = Lane::Image;
-
 /// A suite file names the holdouts, so its plain hash would let anyone test a guess at them.
 pub(super) fn salted(secret: &Secret, suite: &Suite) -> Digest {
     secret.derive(&format!("suite/{}", suite.digest))
@@ -29,12 +30,14 @@ pub(super) fn salted(secret: &Secret, suite: &Suite) -> Digest {
 pub(super) fn direct(data: &DataDir, secret: &Secret, rules: &Rules, directive: &Directive) -> Result<Order> {
     let lane = |name: &str| name.parse::<Lane>().map_err(|problem| anyhow!("the lane {problem}"));
     Ok(match directive {
-        Directive::Open { suite } => Order::Open { lane: LANE, suite: salted(secret, &Suite::read(suite)?) },
+        Directive::Open { suite } => {
+            Suite::read(suite).map(|suite| Order::Open { lanes: suite.lanes(), suite: salted(secret, &suite) })?
+        }
         Directive::Withdraw { lane: name } => Order::Withdraw(lane(name)?),
         Directive::Block(hotkey) => Order::Block(*hotkey),
         Directive::Unblock(hotkey) => Order::Unblock(*hotkey),
         Directive::Void(hotkey) => Order::Void(*hotkey),
-        Directive::Retire { holdout } => Order::Retire { lane: LANE, parts: parts_of(data, holdout)? },
+        Directive::Retire { holdout } => retirement(data, holdout)?,
         Directive::Approvals(_) | Directive::Review { .. } | Directive::Slot { .. } | Directive::Seat { .. } => {
             bail!("GAS has no approvals, reviews, slots or seats")
         }
@@ -69,24 +72,26 @@ pub(super) fn prepare(data: &DataDir, directive: &Directive, order: &Order) -> R
     Ok(())
 }
 
-/// A holdout's part in each version that had it, provided that releasing it gives nothing away.
-fn parts_of(data: &DataDir, holdout: &str) -> Result<Vec<(u32, usize)>> {
+/// Of a holdout and its damaged twin, in each version that had it, provided that releasing it gives nothing away.
+fn retirement(data: &DataDir, holdout: &str) -> Result<Order> {
     let mut windows = Vec::new();
     walk::<Gas>(&Export::open(&data.export())?, |_, _, event| {
         if let Some(Fact::Frozen(window)) = event.fact() {
-            windows.extend((window.lane == LANE).then(|| window.clone()));
+            windows.push(window.clone());
         }
     })?;
-    let (mut parts, mut released, mut in_use) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    let (mut parts, mut released, mut in_use) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
+    let mut lanes = BTreeSet::new();
     for window in &windows {
         let manifest = read_manifest(data, &window.manifest)?;
-        in_use.clear();
+        let in_use = in_use.entry(window.lane).insert_entry(BTreeSet::new()).into_mut();
         for (part, datasets) in window.datasets_by_part().iter().enumerate() {
             let Samples { datasets } = manifest.listing(datasets);
             for listing in datasets.iter().filter(|listing| Group::of_dataset(&listing.name) == Group::Holdout) {
                 let samples = listing.samples.iter().map(|sample| sample.digest);
                 in_use.extend(samples.clone());
-                if listing.name == holdout {
+                if listing.name.trim_end_matches(DAMAGED) == holdout {
+                    lanes.insert(window.lane);
                     parts.push((window.version, part));
                     released.extend(samples);
                 }
@@ -98,8 +103,11 @@ fn parts_of(data: &DataDir, holdout: &str) -> Result<Vec<(u32, usize)>> {
         "no benchmark version has had a holdout called {holdout:?}; give its name in the suite file"
     );
     ensure!(
-        released.is_disjoint(&in_use),
+        in_use.values().all(|in_use| released.is_disjoint(in_use)),
         "the latest benchmark version still holds out samples of {holdout:?}; open one without them first"
     );
-    Ok(parts)
+    match Vec::from_iter(lanes)[..] {
+        [lane] => Ok(Order::Retire { lane, parts }),
+        _ => bail!("several lanes have had a holdout called {holdout:?}, so it cannot be retired from one"),
+    }
 }

@@ -20,11 +20,11 @@ use ureq::{
 };
 use url::Url;
 
-use regnal_web::{Request, Web};
+use regnal_web::{Request, Web, below};
 
 use super::{FolderHost, ModelHost, Opened, Repo};
 
-const SIGNATURE_LIFE: Duration = Duration::from_secs(3600);
+pub(crate) const SIGNATURE_LIFE: Duration = Duration::from_secs(3600);
 
 pub struct Hosts {
     web: Web,
@@ -56,22 +56,16 @@ impl Hosts {
             Some(Store::Folder(folder)) => Some(OwnStore::Folder(FolderHost(folder))),
             Some(Store::Web(base)) => Some(OwnStore::Web(base)),
             Some(Store::S3 { bucket, prefix }) => {
-                let (endpoint, style) = match &config.s3_endpoint {
-                    Some(endpoint) => (endpoint.clone(), UrlStyle::Path),
-                    None => (format!("https://s3.{}.amazonaws.com", config.s3_region).parse()?, UrlStyle::VirtualHost),
-                };
-                let bucket = Bucket::new(endpoint, style, bucket, config.s3_region.clone())
+                let bucket = s3_bucket(config, bucket)
                     .context("`models.store` and `models.s3_endpoint` do not name a bucket")?;
                 Some(OwnStore::S3 { bucket: bucket.into(), prefix, credentials: Credentials::from_env() })
             }
         };
-        let token = |path| fs::read_to_string(path).context("cannot read `models.hub_token_file`");
-        let hub_token = config.hub_token_file.as_ref().map(token).transpose()?.map(|token| token.trim().into());
         Ok(Self {
             web: Web::new(config.local_network),
             is_local_network: config.local_network,
             hub: config.hub.clone(),
-            hub_token,
+            hub_token: hub_token(config)?,
             store,
         })
     }
@@ -178,7 +172,7 @@ impl ModelHost for Hosts {
         }
         let mut url = below(
             &self.hub,
-            ["api", "models"].into_iter().chain(model.repo.split('/')).chain(["revision", &model.commit]).collect(),
+            ["api", "models"].into_iter().chain(model.repo.split('/')).chain(["revision", &model.commit]),
         );
         url.set_query(Some("blobs=true"));
         let ask = |token: Option<&str>| {
@@ -201,7 +195,20 @@ impl ModelHost for Hosts {
     }
 }
 
-fn content(response: Response<Body>) -> Result<Opened> {
+pub(crate) fn s3_bucket(config: &Models, name: String) -> Result<Bucket> {
+    let (endpoint, style) = match &config.s3_endpoint {
+        Some(endpoint) => (endpoint.clone(), UrlStyle::Path),
+        None => (format!("https://s3.{}.amazonaws.com", config.s3_region).parse()?, UrlStyle::VirtualHost),
+    };
+    Ok(Bucket::new(endpoint, style, name, config.s3_region.clone())?)
+}
+
+pub(crate) fn hub_token(config: &Models) -> Result<Option<String>> {
+    let token = |path| fs::read_to_string(path).context("cannot read `models.hub_token_file`");
+    Ok(config.hub_token_file.as_ref().map(token).transpose()?.map(|token| token.trim().into()))
+}
+
+pub(crate) fn content(response: Response<Body>) -> Result<Opened> {
     let (from, size) = if response.status() == 206 {
         let range = response.headers().get(header::CONTENT_RANGE).and_then(|range| range.to_str().ok());
         let parse = |range: &str| {
@@ -216,7 +223,7 @@ fn content(response: Response<Body>) -> Result<Opened> {
 }
 
 /// The parts of a path that stays below wherever it starts.
-fn segments(path: &str) -> Result<Vec<&str>, &'static str> {
+pub(crate) fn segments(path: &str) -> Result<Vec<&str>, &'static str> {
     let parts: Vec<_> = path.split('/').collect();
     let is_plain =
         |part: &&str| !["", ".", ".."].contains(part) && !part.contains(|c: char| c == '\\' || c.is_control());
@@ -232,11 +239,4 @@ fn hub_path(place: &str) -> Result<Vec<&str>, &'static str> {
     // Under these, the hub has pages that are no repository's.
     let is_repo = repo.len() == 2 && !["api", "settings", "oauth"].contains(&repo[0]);
     (is_repo && rest.len() > 1 && is_commit(rest[0])).then(|| [repo, vec!["resolve"], rest].concat()).ok_or(FORM)
-}
-
-/// Each part is escaped, so that it stays one part of the path.
-fn below(base: &Url, parts: Vec<&str>) -> Url {
-    let mut url = base.clone();
-    url.path_segments_mut().expect("a web address has a path").pop_if_empty().extend(parts);
-    url
 }

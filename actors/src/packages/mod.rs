@@ -19,7 +19,10 @@ pub use self::{
     shelf::{Budget, Needs, Shelf, Usage},
 };
 
-pub(crate) use self::shelf::Claim;
+pub(crate) use self::{
+    hosts::{SIGNATURE_LIFE, content, hub_token, s3_bucket, segments},
+    shelf::Claim,
+};
 
 pub trait ModelHost: Send + Sync {
     /// The object under a miner's key, from an offset if the host can do that. An error means that

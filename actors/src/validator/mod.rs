@@ -6,6 +6,7 @@ mod metrics;
 mod monitor;
 mod opening;
 mod status;
+pub mod uploads;
 
 use std::{
     cell::RefCell,
@@ -37,6 +38,7 @@ pub use self::{
 use crate::{
     Competition, Node, Notice, Pacing, Secret, Settings, Sharing, Surroundings, Timings, View,
     chain::Live,
+    datasets::Sources,
     packages::{Budget, Hosts, Shelf, Usage},
     worker::{Bounds, Sandbox},
 };
@@ -87,7 +89,7 @@ pub fn subtensor(config: &ChainConfig, genesis: Option<Digest>, hotkey: Hotkey, 
     })
 }
 
-fn bytes(gib: f64) -> u64 {
+pub(crate) fn bytes(gib: f64) -> u64 {
     (gib * f64::from(1 << 30)) as u64
 }
 
@@ -137,6 +139,7 @@ impl Validator {
             host: Box::new(Hosts::new(&config.models)?),
             sandbox: sandbox(&config.worker, program),
             shelf: shelf(&data, &config.models),
+            sources: Sources::new(&config.models, &config.datasets)?,
             names: Default::default(),
             timings: Timings::default(),
             notify: Arc::new(log_notice),
@@ -153,6 +156,8 @@ impl Validator {
         );
         let export = monitor::listen(config.publish.listen, "publish.listen", "The export is").await?;
 
+        let uploads = monitor::listen(config.uploads.listen, "uploads.listen", "Uploads are taken").await?;
+
         let subtensor = subtensor(&config.chain, genesis, hotkey, R::WATCHES_PEERS);
         opening::check_anchor(&log, &subtensor, &surroundings).await?;
         let chain = Live {
@@ -165,6 +170,7 @@ impl Validator {
         let running =
             Rc::new(Running { config, view: node.view(), node, subtensor, surroundings, vitals: RefCell::default() });
         export.into_iter().for_each(|listener| monitor::serve_export(&running.surroundings.data, listener));
+        uploads.into_iter().try_for_each(|listener| uploads::serve(&running, hotkey, listener))?;
         if shadow {
             warn!(
                 "This node is in shadow mode: it evaluates and logs, and sends nothing. Set mode = \"live\" to set weights"

@@ -33,13 +33,17 @@ pub(super) async fn listen(address: Option<SocketAddr>, key: &str, what: &str) -
     Ok(Some(listener))
 }
 
-/// On a thread of its own, so that no crowd of readers can slow the following of the chain.
-pub(super) fn serve_export(data: &DataDir, listener: TcpListener) {
-    let (files, listener) = (Router::new().fallback_service(ServeDir::new(data.export())), listener.into_std());
+/// On a thread of its own, so that no crowd can slow the following of the chain.
+pub(super) fn serve_apart(routes: Router, listener: TcpListener) {
+    let listener = listener.into_std();
     actix::Arbiter::new().spawn(async move {
-        let served = async { axum::serve(TcpListener::from_std(listener?)?, files).await };
-        _ = served.await.inspect_err(|error| error!("The export is no longer served: {error}"));
+        let served = async { axum::serve(TcpListener::from_std(listener?)?, routes).await };
+        _ = served.await.inspect_err(|error| error!("A server has ended: {error}"));
     });
+}
+
+pub(super) fn serve_export(data: &DataDir, listener: TcpListener) {
+    serve_apart(Router::new().fallback_service(ServeDir::new(data.export())), listener);
 }
 
 pub(super) async fn serve<R: Competition>(running: &Running<R>, listener: Option<TcpListener>) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs};
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use regnal_config::{Backend, Catalogue, EvaluatorFile, Listing};
-use regnal_engine::{Fault, video::ffmpeg};
+use regnal_engine::{Fault, ffmpeg, video::cutting};
 use regnal_events::{
     Digest, codec,
     witness::{
@@ -118,10 +118,10 @@ impl Studio<'_> {
         let scratch = tempfile::tempdir_in(self.clips.dir())?;
         let Some(source) = sources::obtain(&self.file.videos, listing, scratch.path())? else { return Ok(None) };
         let cut = || {
-            let length = ffmpeg::length(&source)?;
+            let length = cutting::length(&source)?;
             let cuts = clips::cuts(&self.rules.clips, salt, &listing.identifier, length).into_par_iter().enumerate();
             let reel = |(index, cut): (usize, _)| {
-                Ok((cut, ffmpeg::cut(&source, cut, self.rules.clips.size(), &scratch.path().join(index.to_string()))?))
+                Ok((cut, cutting::cut(&source, cut, self.rules.clips.size(), &scratch.path().join(index.to_string()))?))
             };
             // A pool of its own, whose threads are born into the cell.
             let pool = rayon::ThreadPoolBuilder::new().build().map_err(|error| Fault::Host(error.to_string()))?;

@@ -14,7 +14,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use regnal_config::{EvaluatorFile, Scenario};
-use regnal_engine::{Fault, video::ffmpeg};
+use regnal_engine::{Fault, ffmpeg};
 use regnal_events::{
     Digest, codec,
     evidence::Seal,

@@ -4,7 +4,7 @@ use std::{
     io::BufReader,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{self, ChildStdin, Command, Stdio},
+    process::{self, ChildStdin, ChildStdout, Command, Stdio},
     sync::Mutex,
     thread,
     time::{Duration, Instant},
@@ -19,20 +19,20 @@ use tempfile::TempDir;
 
 use super::{
     Bounds, Confinement,
-    protocol::{Answer, Duty, Reply, Setup, receive, send},
+    protocol::{Answer, Duty, Reply, Setup, receive, send, send_bytes},
 };
 
 /// A child reports after every chunk, so this much silence means that it hangs.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// Reading a large language model through, or one batch of it on a CPU, can take far longer.
 const LONG_PATIENCE: Duration = Duration::from_secs(6 * 3600);
 /// All else in the node's environment, where secrets may be, is kept from the child.
-const INHERITED: [&str; 4] = ["CUDA_", "NVIDIA_", "LD_LIBRARY_PATH", "RAYON_NUM_THREADS"];
+const INHERITED: [&str; 5] = ["PATH", "CUDA_", "NVIDIA_", "LD_LIBRARY_PATH", "RAYON_NUM_THREADS"];
 
 /// Starts children.
 pub struct Sandbox {
     /// This program, which a child runs with `worker-process`.
-    program: PathBuf,
+    pub(super) program: PathBuf,
     pub(super) bounds: Bounds,
     /// What the latest child said.
     confinement: Mutex<Option<Confinement>>,
@@ -79,7 +79,8 @@ impl Sandbox {
         Ok((child.confinement, child.reply(Instant::now() + child.patience)?))
     }
 
-    pub(super) fn spawn(&self, duty: Duty) -> Result<Child> {
+    /// A child that awaits its [`Setup`], with its input, its output and its temporary folder.
+    pub(super) fn start(&self) -> Result<(process::Child, ChildStdin, ChildStdout, TempDir)> {
         let inherited = std::env::vars_os()
             .filter(|(name, _)| INHERITED.iter().any(|start| name.to_string_lossy().starts_with(start)));
         let scratch = tempfile::Builder::new()
@@ -98,6 +99,11 @@ impl Sandbox {
             .spawn()
             .with_context(|| format!("cannot start {}", self.program.display()))?;
         let (orders, output) = process.stdin.take().zip(process.stdout.take()).context("the child has no pipes")?;
+        Ok((process, orders, output, scratch))
+    }
+
+    pub(super) fn spawn(&self, duty: Duty) -> Result<Child> {
+        let (process, orders, output, scratch) = self.start()?;
         let (sender, replies) = bounded(16);
         let mut output = BufReader::new(output);
         thread::spawn(move || while receive(&mut output).is_ok_and(|reply| sender.send(reply).is_ok()) {});
@@ -123,6 +129,10 @@ impl Child {
     pub fn give(&mut self, order: &impl Serialize) {
         // If it has already ended, the reply says how.
         _ = send(&mut self.orders, order);
+    }
+
+    pub fn give_bytes(&mut self, bytes: &[u8]) {
+        _ = send_bytes(&mut self.orders, bytes);
     }
 
     /// One answer for each of these limits on time.

@@ -12,7 +12,7 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, LandlockStatus, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope,
     path_beneath_rules,
 };
-use regnal_engine::video::ffmpeg;
+use regnal_engine::ffmpeg;
 use rustix::process::{self, Resource, Rlimit, Signal};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
@@ -57,18 +57,11 @@ impl Confinement {
 impl Cell {
     /// Landlock binds only the calling thread and those that it starts, so no other may exist yet.
     pub fn enter(self, bounds: Bounds) -> Confinement {
-        // Neither can fail in a way that matters: a child also ends when its pipes close.
+        // A failure does not matter: a child also ends when its pipes close.
         _ = process::set_parent_process_death_signal(Some(Signal::KILL));
-        _ = fs::write("/proc/self/oom_score_adj", "1000");
-        let limit = Some(
-            process::getrlimit(Resource::Data)
-                .maximum
-                .map_or(bounds.memory_bytes, |most| most.min(bounds.memory_bytes)),
-        );
-        let is_limited = process::setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit }).is_ok();
         let has_gpu = self.has_gpu;
         Confinement {
-            memory_bytes: limit.filter(|_| is_limited),
+            memory_bytes: limit_memory(bounds),
             landlock: bounds.is_confined.then(|| self.confine_files().ok()).flatten().flatten(),
             seccomp: bounds.is_confined && confine_calls(has_gpu).is_ok(),
         }
@@ -96,6 +89,14 @@ impl Cell {
     }
 }
 
+fn limit_memory(bounds: Bounds) -> Option<u64> {
+    _ = fs::write("/proc/self/oom_score_adj", "1000");
+    let limit = Some(
+        process::getrlimit(Resource::Data).maximum.map_or(bounds.memory_bytes, |most| most.min(bounds.memory_bytes)),
+    );
+    process::setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit }).ok().and(limit)
+}
+
 /// Binds this thread, and all that it starts. Gives the version of Landlock, if that is in force.
 fn restrict(readable: &[PathBuf], writable: &[PathBuf], programs: &[PathBuf]) -> Result<Option<u32>> {
     let status = Ruleset::default()
@@ -115,31 +116,50 @@ fn restrict(readable: &[PathBuf], writable: &[PathBuf], programs: &[PathBuf]) ->
     })
 }
 
+/// Leaves this thread and its children one video to read, one folder to write to, ffmpeg to run, and no sockets.
+fn restrict_to_ffmpeg(video: Option<&Path>, folder: &Path) -> Result<()> {
+    // Its libraries are beside it, in a prefix such as /usr or a conda environment.
+    let homes = ["ffmpeg", "ffprobe"]
+        .into_iter()
+        .flat_map(ffmpeg::locate)
+        .flat_map(|program| [program.with_file_name("../lib"), program]);
+    let libraries = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let libraries = env::split_paths(&libraries).filter(|path| path.is_absolute());
+    let programs =
+        Vec::from_iter(homes.chain(libraries).chain(["/usr", "/lib", "/lib64", "/nix/store"].map(PathBuf::from)));
+    let readable = ["/etc/ld.so.cache", "/proc/cpuinfo", "/sys", "/dev/urandom", "/dev/null"]
+        .map(Path::new)
+        .into_iter()
+        .chain(video);
+    restrict(&Vec::from_iter(readable.map(PathBuf::from)), &[folder.into()], &programs)?;
+    let sockets = [libc::SYS_socket, libc::SYS_io_uring_setup].map(|call| (call, Vec::new()));
+    let filter = SeccompFilter::new(
+        sockets.into(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::ENOSYS as u32),
+        env::consts::ARCH.try_into()?,
+    )?;
+    // A kernel without seccomp is reported where a worker starts.
+    _ = seccompiler::apply_filter(&BpfProgram::try_from(filter)?);
+    Ok(())
+}
+
+/// For a whole process, which has no other thread yet.
+pub(super) fn enter_ffmpeg_cell(bounds: Bounds) -> Result<()> {
+    limit_memory(bounds);
+    if bounds.is_confined { restrict_to_ffmpeg(None, &env::temp_dir()) } else { Ok(()) }
+}
+
 impl Sandbox {
-    /// Does the work on a thread whose children can read one video, write to one folder, and make no TCP connection.
+    /// Does the work on a thread whose children can read one video, write to one folder, and make no connection.
     pub fn around_ffmpeg<T: Send>(
         &self,
         video: Option<&Path>,
         folder: &Path,
         work: impl FnOnce() -> T + Send,
     ) -> Result<T> {
-        // Its libraries are beside it, in a prefix such as /usr or a conda environment.
-        let homes = [ffmpeg::locate("ffmpeg")?, ffmpeg::locate("ffprobe")?]
-            .map(|program| [program.with_file_name("../lib"), program]);
-        let libraries = env::split_paths(&env::var_os("LD_LIBRARY_PATH").unwrap_or_default())
-            .filter(|path| path.is_absolute())
-            .collect();
-        let programs =
-            [homes.concat(), libraries, ["/usr", "/lib", "/lib64", "/nix/store"].map(PathBuf::from).into()].concat();
-        let readable = ["/etc/ld.so.cache", "/proc/cpuinfo", "/sys", "/dev/urandom", "/dev/null"]
-            .map(Path::new)
-            .into_iter()
-            .chain(video);
         let confined = || {
-            self.bounds
-                .is_confined
-                .then(|| restrict(&Vec::from_iter(readable.map(PathBuf::from)), &[folder.into()], &programs))
-                .transpose()?;
+            self.bounds.is_confined.then(|| restrict_to_ffmpeg(video, folder)).transpose()?;
             Ok(work())
         };
         thread::scope(|scope| scope.spawn(confined).join().expect("a panic ends the process"))

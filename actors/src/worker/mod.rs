@@ -4,11 +4,13 @@
 //! run. So they live in a confined child, which is replaced after any trouble.
 
 mod child;
+mod classifying;
 mod confinement;
 mod language;
 mod probe;
 mod protocol;
 mod serve;
+mod transcoding;
 mod watching;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -23,9 +25,11 @@ pub(crate) use self::serve::read_manifest;
 use self::{child::Child, protocol::Duty};
 pub use self::{
     child::Sandbox,
+    classifying::Classifier,
     confinement::{Bounds, Confinement},
     protocol::{Answer, Detection, Order, Outputs},
     serve::serve,
+    transcoding::Transcoders,
     watching::{Screening, Viewing},
 };
 use crate::{Notice, Stage, Surroundings};
@@ -84,14 +88,16 @@ impl Worker {
             .iter()
             .filter_map(|order| if let Order::Detect(order) = order { Some(order.clone()) } else { None })
             .collect();
-        let Detection { manifest, suite, .. } = orders.first().context("a pass has no runs")?.clone();
+        let Detection { manifest, suite, lane, .. } = orders.first().context("a pass has no runs")?.clone();
         let mut child = match self
             .child
             .take()
             .filter(|(its_manifest, its_suite, _)| (its_manifest, its_suite) == (&manifest, &suite))
         {
             Some((.., child)) => child,
-            None => sandbox.spawn(Duty::Run { device, data: data.root().into(), manifest, suite: suite.clone() })?,
+            None => {
+                sandbox.spawn(Duty::Run { device, data: data.root().into(), manifest, suite: suite.clone(), lane })?
+            }
         };
         child.give(&orders);
         let answers = child.answers(&orders.iter().map(|order| order.time_limit).collect::<Vec<_>>(), progress)?;

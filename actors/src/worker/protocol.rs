@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use regnal_engine::{Fault, Progress, language::Refusal};
+use regnal_engine::{Fault, Progress, Told, language::Refusal};
 use regnal_events::{
     Digest, Profile, codec,
     gas::{Lane, Limits, Output, RunKind},
@@ -38,7 +38,17 @@ pub(super) enum Duty {
         data: PathBuf,
         manifest: Digest,
         suite: PathBuf,
+        lane: Lane,
     },
+    /// Keep these models loaded, and classify each batch that is given, until the input closes.
+    Classify {
+        device: String,
+        cache: PathBuf,
+        packages: Vec<PathBuf>,
+        lane: Lane,
+    },
+    /// Do errands, until the input closes.
+    Transcode,
     Inspect {
         path: PathBuf,
         label: String,
@@ -73,6 +83,7 @@ pub enum Order {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Detection {
     pub manifest: Digest,
+    pub lane: Lane,
     /// Where the suite file is now. The manifest's paths are relative to it.
     pub suite: PathBuf,
     pub kind: RunKind,
@@ -112,6 +123,7 @@ pub(super) enum Reply {
     Opened(Result<Profile, Fault>),
     Loaded(Result<(), Fault>),
     Said(Result<String, Fault>),
+    Classified(Result<Vec<Told>, Fault>),
     /// For one order, in turn. An error means that the run could not begin, by our fault.
     Done(Result<Answer, String>),
 }
@@ -123,18 +135,27 @@ impl Order {
     }
 }
 
-pub(super) fn send(mut to: impl Write, message: &impl Serialize) -> Result<()> {
-    let body = codec::encode(message);
-    to.write_all(&[&(body.len() as u64).to_le_bytes(), body.as_slice()].concat())?;
+pub(super) fn send(to: impl Write, message: &impl Serialize) -> Result<()> {
+    send_bytes(to, &codec::encode(message))
+}
+
+/// Media goes as it is, which is much quicker than a value at a time.
+pub(super) fn send_bytes(mut to: impl Write, body: &[u8]) -> Result<()> {
+    to.write_all(&(body.len() as u64).to_le_bytes())?;
+    to.write_all(body)?;
     Ok(to.flush()?)
 }
 
-pub(super) fn receive<T: DeserializeOwned>(mut from: impl Read) -> Result<T> {
+pub(super) fn receive<T: DeserializeOwned>(from: impl Read) -> Result<T> {
+    Ok(codec::decode(&receive_bytes(from)?)?)
+}
+
+pub(super) fn receive_bytes(mut from: impl Read) -> Result<Vec<u8>> {
     let mut length = [0; 8];
     from.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
     ensure!(length <= MAX_MESSAGE_BYTES, "a message of {length} bytes is past the limit");
     let mut body = vec![0; length as usize];
     from.read_exact(&mut body)?;
-    Ok(codec::decode(&body)?)
+    Ok(body)
 }

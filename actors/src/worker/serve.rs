@@ -7,32 +7,48 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use regnal_engine::{DeviceId, Engine, Manifest, Package, Task, package};
-use regnal_events::{Digest, codec, gas::Limits};
+use regnal_events::{
+    Digest, codec,
+    gas::{Lane, Limits},
+};
 use regnal_storage::{DataDir, durable};
 use walkdir::WalkDir;
 
 use super::{
+    Transcoders, classifying,
     confinement::Cell,
     language,
     protocol::{Answer, Detection, Duty, Outputs, Reply, Setup, receive, send},
-    watching,
+    transcoding, watching,
 };
 
 pub fn serve() -> Result<()> {
     let Setup { duty, bounds } = receive(stdin().lock())?;
     let enter = |cell: Cell| reply(&Reply::Confined(cell.enter(bounds)));
     match duty {
-        Duty::Run { device, data, manifest, suite } => {
+        Duty::Run { device, data, manifest, suite, lane } => {
             let (device, data) = (device.parse().map_err(anyhow::Error::msg)?, DataDir::new(data));
-            let manifest = read_manifest(&data, &manifest)?.beside(&suite);
+            let manifest = read_manifest(&data, &manifest)?.beside(&suite, &data.samples());
+            let transcoders = Transcoders::of_child(bounds, lane != Lane::Image)?;
             // One file at a time, since a dataset's folder may hold the wallet too, or links to elsewhere.
             enter(cell_for_runs(
                 device,
                 data.cache(),
                 manifest.files().chain([data.packages().dir().into()]).collect(),
             )?);
-            return run(device, &data, &manifest);
+            return run(
+                &Engine::open(device, &data.cache())?.keeping_samples().transcoding_with(transcoders),
+                &data,
+                &manifest,
+            );
         }
+        Duty::Classify { device, cache, packages, lane } => {
+            let (device, transcoders) =
+                (device.parse().map_err(anyhow::Error::msg)?, Transcoders::of_child(bounds, lane != Lane::Image)?);
+            enter(cell_for_runs(device, cache.clone(), packages.clone())?);
+            return classifying::serve(&Engine::open(device, &cache)?.transcoding_with(transcoders), &packages, reply);
+        }
+        Duty::Transcode => return transcoding::serve(bounds),
         Duty::Answer { device, data, run } => {
             let (device, data) = (device.parse().map_err(anyhow::Error::msg)?, DataDir::new(data));
             let sheet = crate::competition::read_evidence(&data, &run.sheet)?;
@@ -77,8 +93,7 @@ fn cell_for_runs(device: DeviceId, cache: PathBuf, readable: Vec<PathBuf>) -> Re
     Ok(Cell { readable, writable: vec![cache], has_gpu: device != DeviceId::Cpu })
 }
 
-fn run(device: DeviceId, data: &DataDir, manifest: &Manifest) -> Result<()> {
-    let engine = Engine::open(device, &data.cache())?.keeping_samples();
+fn run(engine: &Engine, data: &DataDir, manifest: &Manifest) -> Result<()> {
     while let Ok(orders) = receive::<Vec<Detection>>(stdin().lock()) {
         let packages: Vec<_> = orders.iter().map(|order| open(data, order)).collect();
         let tasks = orders.iter().zip(&packages).filter_map(|(order, package)| {

@@ -173,7 +173,7 @@ pub fn kings(log: &std::path::Path, store: Option<Store>) -> Result<Vec<Result<P
 }
 
 impl<'a> Fetcher<'a> {
-    fn new(history: &'a History, store: Option<Store>, dir: Option<PathBuf>) -> Result<Self> {
+    pub fn new(history: &'a History, store: Option<Store>, dir: Option<PathBuf>) -> Result<Self> {
         let (data, hosts) = place_and_hosts(store, dir)?;
         Ok(Fetcher { history, recorded: Recorded::of(history)?, shelf: Shelf::new(data.clone(), BUDGET), data, hosts })
     }
@@ -251,7 +251,7 @@ impl<'a> Fetcher<'a> {
     }
 
     /// The inner error says why the package is not to be had.
-    fn package(&self, file_hash: &Digest) -> Result<Result<PathBuf, String>> {
+    pub fn package(&self, file_hash: &Digest) -> Result<Result<PathBuf, String>> {
         let kept = self.data.packages();
         let is_published = self.recorded.inventory.packages.contains(file_hash);
         if let Some(own) = self.history.data.as_ref().map(DataDir::packages).filter(|own| own.holds(file_hash)) {

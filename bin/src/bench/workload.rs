@@ -52,7 +52,7 @@ impl Workload {
         let Some(owed) = self.state.owed().into_iter().next() else {
             if self.state.chain().head().is_some() && self.state.orders() as u64 <= self.state.chain().block().0 / WEEK
             {
-                let open = gas::Order::Open { lane: Lane::Image, suite: random(&mut self.rng) };
+                let open = gas::Order::Open { lanes: vec![Lane::Image], suite: random(&mut self.rng) };
                 return Observation::ordered(Order::Rulebook(open), "the weekly version");
             }
             return self.block();

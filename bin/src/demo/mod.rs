@@ -1,6 +1,7 @@
 //! A whole competition, offline: generated samples, small trained models, and the real node.
 
 mod media;
+mod voices;
 
 use std::{
     fs,
@@ -115,8 +116,13 @@ fn unpack<'a>(dir: &Path, files: impl IntoIterator<Item = (&'a str, &'a [u8])>) 
 }
 
 fn stage_gas(dir: &Path) -> Result<()> {
-    let models = embed_models!("hasty-vit", "convnext-a", "convnext-b", "resnet");
-    unpack(dir, embed!("gas.toml", "week-1.yaml", "week-2.yaml").into_iter().chain(models.into_iter().flatten()))?;
+    let models = embed_models!("hasty-vit", "convnext-a", "convnext-b", "resnet", "frames-resnet", "ast");
+    unpack(
+        dir,
+        embed!("gas.toml", "week-1.yaml", "week-2.yaml", "video.yaml", "audio.yaml")
+            .into_iter()
+            .chain(models.into_iter().flatten()),
+    )?;
     Media::for_demo(dir.join("media")).run().map(drop)
 }
 

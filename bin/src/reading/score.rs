@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use regnal_events::gas::{Group, Lane, MediaType, Tally, metrics::Part};
+use regnal_events::gas::{DAMAGED, Group, Lane, MediaType, Tally, metrics::Part};
 use regnal_events::reax::Reax;
 use serde::{Deserialize, Serialize};
 
@@ -65,8 +65,8 @@ fn any_name<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<
     Ok(name.map(|name| name.as_str().map_or_else(|| name.to_string(), Into::into)))
 }
 
-/// Whether it is of the robustness pass, then its dataset, group and label.
-type Tallies = BTreeMap<(bool, String, Group, usize), Tally>;
+/// By dataset, group and label.
+type Tallies = BTreeMap<(String, Group, usize), Tally>;
 
 impl Score {
     pub fn run(self, output: Output) -> Result<Verdict> {
@@ -79,14 +79,15 @@ impl Score {
         let rules = self.rules.gas()?;
         let report = |path: &PathBuf| {
             let tallies = tally(&fs::read_to_string(path)?, &rules.lane(self.lane).classes)?;
-            let pass = |wanted| {
-                let of_pass = tallies.iter().filter(move |((aug, ..), _)| *aug == wanted);
-                of_pass.map(|((_, dataset, group, label), tally)| {
-                    (dataset.as_str(), Part { group: *group, label: *label, tally })
-                })
-            };
-            let (base, aug): (Vec<_>, Vec<_>) = (pass(false).collect(), pass(true).map(|(_, part)| part).collect());
-            Report::new(path.file_stem().unwrap_or_default().to_string_lossy().into(), &rules, self.lane, &base, &aug)
+            let parts = tallies.iter().map(|((dataset, group, label), tally)| {
+                (dataset.as_str(), Part { group: *group, label: *label, is_damaged: dataset.ends_with(DAMAGED), tally })
+            });
+            Report::new(
+                path.file_stem().unwrap_or_default().to_string_lossy().into(),
+                &rules,
+                self.lane,
+                &Vec::from_iter(parts),
+            )
         };
         let reports = self
             .files
@@ -102,7 +103,7 @@ impl Score {
 fn tally(text: &str, classes: &[MediaType]) -> Result<Tallies> {
     let mut tallies = Tallies::new();
     Line::each(text, classes, |line, group, label| {
-        let tally = tallies.entry((line.aug, line.dataset, group, label)).or_default();
+        let tally = tallies.entry((line.dataset, group, label)).or_default();
         match line.logits {
             Some(logits) => tally.add(classes.len(), label, &logits),
             None => tally.skipped += 1,
@@ -116,7 +117,10 @@ impl Line {
     pub fn each(text: &str, classes: &[MediaType], mut take: impl FnMut(Self, Group, usize)) -> Result<()> {
         let lines = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter::<Self>();
         for (number, line) in (1..).zip(lines) {
-            let line = line.map_err(|error| anyhow!("{error}; {FORMAT}"))?;
+            let mut line = line.map_err(|error| anyhow!("{error}; {FORMAT}"))?;
+            if line.aug && !line.dataset.ends_with(DAMAGED) {
+                line.dataset += DAMAGED;
+            }
             let (group, label) = line.check(classes).with_context(|| format!("sample {number}"))?;
             take(line, group, label);
         }

@@ -71,13 +71,11 @@ impl ModelArgs {
         };
         if text.trim_start().starts_with('{') {
             Line::each(text, &lane.classes, |line, group, label| {
-                if !line.aug {
-                    predictions.add(
-                        Source { name: line.dataset, label, group },
-                        line.sample.unwrap_or_default(),
-                        line.logits,
-                    );
-                }
+                predictions.add(
+                    Source { name: line.dataset, label, group },
+                    line.sample.unwrap_or_default(),
+                    line.logits,
+                );
             })?;
         } else {
             sheet::read(text, &mut predictions)?;

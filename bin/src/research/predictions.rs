@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use regnal_events::gas::{
-    Group, ScoreRules, Scoring, Tally,
+    DAMAGED, Group, ScoreRules, Scoring, Tally,
     metrics::{self, Part, Score},
 };
 
@@ -52,13 +52,17 @@ pub type Paired<'a> = Vec<(&'a Source, Vec<Vec<&'a Sample>>)>;
 
 impl Formula {
     pub fn score(&self, classes: usize, parts: &[Part]) -> f64 {
-        Score::of(&self.rules, self.scoring, classes, parts, &[]).sn34_score
+        Score::of(&self.rules, self.scoring, classes, parts).sn34_score
     }
 }
 
 impl Source {
     pub fn part<'a>(&self, tally: &'a Tally) -> Part<'a> {
-        Part { group: self.group, label: self.label, tally }
+        Part { group: self.group, label: self.label, is_damaged: self.is_damaged(), tally }
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.name.ends_with(DAMAGED)
     }
 }
 

@@ -80,7 +80,8 @@ impl Report {
 
 impl<'a> Findings<'a> {
     pub fn of(model: &'a Predictions) -> Self {
-        let tallies = || model.sources.iter().map(|(source, answers)| (source, &answers.tally));
+        let all = model.sources.iter().map(|(source, answers)| (source, &answers.tally));
+        let tallies = || all.clone().filter(|(source, _)| !source.is_damaged());
         let told_apart = |tally: &Tally, label| {
             if label == 0 { tally.scored().saturating_sub(tally.flagged.into()) } else { tally.flagged.into() }
         };
@@ -91,7 +92,7 @@ impl<'a> Findings<'a> {
                 counted().map(|(_, tally)| tally.scored()).sum(),
             )
         };
-        let mut sources: Vec<_> = tallies().collect();
+        let mut sources: Vec<_> = all.clone().collect();
         sources.sort_by_key(|(source, _)| source.label);
         let classes = 0..model.classes.len();
         let cell = |label, class| {

@@ -1,29 +1,33 @@
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     thread,
 };
 
 use anyhow::{Context, Result, ensure};
-use regnal_engine::{Fault, Manifest, Package, Suite, Task, package};
+use regnal_actors::datasets::Sources;
+use regnal_config::Datasets;
+use regnal_engine::{
+    Engine, Fault, Manifest, Package, Suite, Task, package,
+    suite::{Store, Supply},
+};
 use regnal_events::reax::Reax;
 use regnal_events::{
-    Digest, Profile,
-    gas::{Lane, Limits, Output as SampleOutput, Outputs, Rules, RunKind, Window, metrics},
+    Digest, Profile, Time,
+    gas::{DAMAGED, Lane, Output as SampleOutput, Outputs, Rules, RunKind, Window, metrics},
     witness::Witness,
 };
 use serde::Serialize;
 
-use super::{EngineArgs, progress::Bar, reject};
+use super::{EngineArgs, progress::Bar, reject, sandbox};
 use crate::{
-    output::{Output, Verdict},
+    output::{Output, Verdict, printable},
     reading::score::{Label, Line},
     reax::{eval::Evaluation, scoring::ItemArgs},
     report::Report,
     rulebooks::RuleArgs,
 };
-
-const LANE: Lane = Lane::Image;
 
 /// Give models a full run on a suite or a file of items, as a validator would
 #[derive(clap::Args)]
@@ -31,7 +35,7 @@ const LANE: Lane = Lane::Image;
     regnal eval --rules reax --items dev.jsonl --model base --model mine\n  \
     regnal eval --rules witness --suite videos/evaluator.toml --model mine")]
 pub struct Eval {
-    /// The datasets, in gasbench's format. Under Witness, an evaluator's file
+    /// The datasets: a file in gasbench's format, or a folder of such files. Under Witness, an evaluator's file
     #[arg(long, value_name = "FILE", required_unless_present = "items", conflicts_with = "items")]
     suite: Option<PathBuf>,
     /// A package, as a folder or a zip. Several share the decoding
@@ -55,6 +59,9 @@ pub struct Eval {
     /// Compute every output again, and keep none
     #[arg(long)]
     no_cache: bool,
+    /// The most that samples from the hub, ModelScope and S3 may take in the cache
+    #[arg(long, value_name = "GIB", default_value_t = Datasets::default().cache_gib)]
+    datasets_gib: f64,
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
@@ -76,7 +83,13 @@ struct Record<'a> {
     passed: Option<bool>,
 }
 
-type Opened = Result<(Package, Option<Digest>), Fault>;
+/// One lane's models, with their samples.
+struct Field<'a> {
+    manifest: Manifest,
+    window: Window,
+    models: Vec<(&'a Path, Package)>,
+    hashes: Vec<Option<Digest>>,
+}
 
 impl Eval {
     pub fn run(mut self, output: Output) -> Result<Verdict> {
@@ -105,7 +118,7 @@ impl Eval {
         for king in kings.transpose()?.unwrap_or_default() {
             match king {
                 Ok(package) => self.models.push(package),
-                Err(gap) => eprintln!("Left out: {}", crate::output::printable(&gap)),
+                Err(gap) => eprintln!("Left out: {}", printable(&gap)),
             }
         }
         ensure!(!self.models.is_empty(), "no king's package is at hand");
@@ -113,47 +126,87 @@ impl Eval {
     }
 
     fn evaluate(self, output: Output) -> Result<Verdict> {
-        let (rules, suite) = (self.rules.gas()?, self.suite.as_deref().context("--items needs --rules reax")?);
-        let kind = if self.exam { RunKind::Exam } else { RunKind::Full };
-        // Waking a GPU, hashing the samples and hashing the packages each take a while.
-        let (manifest, engine, opened) = thread::scope(|scope| {
-            let engine = scope.spawn(|| self.engine.open());
-            let opened: Vec<_> =
-                self.models.iter().map(|path| scope.spawn(|| self.open(path, &rules.limits))).collect();
-            let manifest = Suite::read(suite)
-                .and_then(|suite| suite.freeze(&rules.draw(LANE), Digest::of(self.seed.to_le_bytes())));
-            let opened: Vec<Opened> =
-                opened.into_iter().map(|opened| opened.join().expect("opening does not panic")).collect();
-            (manifest, engine.join().expect("opening does not panic"), opened)
-        });
-        let (manifest, engine) = (manifest?, engine?);
-        let window = manifest.window(LANE, 1);
-        eprintln!("{} samples, on {}", window.samples(kind), engine.hardware().name);
+        let (rules, suite) =
+            (self.rules.gas()?, Suite::read(self.suite.as_deref().context("--items needs --rules reax")?)?);
+        let (mut lanes, mut verdicts) = (BTreeMap::<Lane, Vec<_>>::new(), Vec::new());
+        for path in &self.models {
+            match Package::open(path, &package::label(path), &rules.limits) {
+                // A log's kings are of every lane, and a suite need not be.
+                Ok(package) if self.kings.is_some() && !suite.lanes().contains(&package.lane) => {
+                    eprintln!(
+                        "Left out: {}, since the suite has no {} datasets",
+                        printable(&package.name),
+                        package.lane
+                    );
+                }
+                Ok(package) => lanes.entry(package.lane).or_default().push((path.as_path(), package)),
+                Err(fault) => verdicts.push(reject(&package::label(path), fault, output)),
+            }
+        }
+        let (mut engine, mut stems) = (None, Vec::new());
+        for (lane, models) in lanes {
+            // Waking a GPU, hashing the samples and hashing the packages each take a while.
+            let (manifest, woken, hashes) = thread::scope(|scope| {
+                let woken = scope.spawn(|| engine.take().map_or_else(|| self.engine.open(), Ok));
+                let hashes =
+                    Vec::from_iter(models.iter().map(|(path, _)| {
+                        scope.spawn(|| (!self.no_cache).then(|| package::file_hash(path)).transpose())
+                    }));
+                let manifest = self.freeze(&suite, &rules, lane);
+                let hashes = hashes
+                    .into_iter()
+                    .map(|hash| hash.join().expect("hashing does not panic"))
+                    .collect::<Result<Vec<_>, Fault>>();
+                (manifest, woken.join().expect("opening does not panic"), hashes)
+            });
+            let (manifest, engine) = (manifest?, engine.insert(woken?));
+            let field = Field { window: manifest.window(lane, 1), manifest, models, hashes: hashes? };
+            verdicts.extend(self.run_field(engine, &rules, field, &mut stems, output)?);
+        }
+        Ok(Verdict::of(!verdicts.into_iter().collect::<Result<Vec<_>>>()?.contains(&Verdict::Negative)))
+    }
 
-        let tasks = opened.iter().flatten().map(|(package, file_hash)| Task {
+    fn freeze(&self, suite: &Suite, rules: &Rules, lane: Lane) -> Result<Manifest> {
+        let remote = Sources::from_env(self.datasets_gib)?;
+        let store = Store::new(self.engine.cache()?.join("datasets"), remote.budget_bytes);
+        let now = Time(jiff::Timestamp::now().as_second().unsigned_abs());
+        let supply = Supply { store: &store, remote: &remote, transcoder: &sandbox()?.transcoders(), now };
+        Ok(suite.freeze(&rules.draw(lane), Digest::of(self.seed.to_le_bytes()), &supply)?)
+    }
+
+    /// `stems` are those of the files of outputs so far.
+    fn run_field(
+        &self,
+        engine: &Engine,
+        rules: &Rules,
+        field: Field,
+        stems: &mut Vec<String>,
+        output: Output,
+    ) -> Result<Vec<Result<Verdict>>> {
+        let (Field { manifest, window, models, hashes }, kind) =
+            (field, if self.exam { RunKind::Exam } else { RunKind::Full });
+        eprintln!("{} samples, on {}", window.samples(kind), engine.hardware().name);
+        let tasks = models.iter().zip(hashes).map(|((_, package), file_hash)| Task {
             package,
             kind,
-            file_hash: *file_hash,
+            file_hash,
             time_limit: None,
             tolerated: None,
         });
         let bar = Bar::new();
-        let mut results = engine.run(&manifest, &tasks.collect::<Vec<_>>(), &|progress| bar.show(progress)).into_iter();
+        let results = engine.run(&manifest, &Vec::from_iter(tasks), &|progress| bar.show(progress));
         drop(bar);
 
-        let names: Vec<_> = opened.iter().flatten().map(|(package, _)| package.name.clone()).collect();
-        let (mut reports, mut verdicts, mut stems) = (Vec::new(), Vec::new(), Vec::new());
-        for (path, opened) in self.models.iter().zip(opened) {
-            let ran = opened.and_then(|(package, _)| Ok((results.next().expect("each task has a result")?, package)));
-            let (outputs, package) = match ran {
-                Ok(ran) => ran,
+        let (mut reports, mut verdicts) = (Vec::new(), Vec::new());
+        for ((path, package), result) in models.iter().zip(results) {
+            let outputs = match result {
+                Ok(outputs) => manifest.evidence(kind, outputs),
                 Err(fault) => {
                     verdicts.push(reject(&package::label(path), fault, output));
                     continue;
                 }
             };
-            let outputs = manifest.evidence(kind, outputs);
-            let (mut report, passed) = self.score(&package.name, &rules, &manifest, &window, &outputs)?;
+            let (mut report, passed) = self.score(&package.name, rules, &manifest, &window, &outputs)?;
             if let Some(dir) = &self.outputs {
                 stems.push(file_stem(&report.model));
                 let twins = stems.iter().filter(|stem| Some(*stem) == stems.last()).count() - 1;
@@ -168,25 +221,20 @@ impl Eval {
             output.record(&Record {
                 report: &report,
                 package: path.display().to_string(),
-                profile: engine.profile(&package),
+                profile: engine.profile(package),
                 passed,
             })?;
             if let Some(passed) = passed {
                 output.say(format_args!("{} {} the exam", report.model, if passed { "passes" } else { "FAILS" }))?;
                 verdicts.push(Ok(Verdict::of(passed)));
             }
-            if names.iter().filter(|name| **name == report.model).count() > 1 {
+            if models.iter().filter(|(_, package)| package.name == report.model).count() > 1 {
                 report.model = path.display().to_string();
             }
             reports.push(report);
         }
         Report::show(&reports, output)?;
-        Ok(Verdict::of(!verdicts.into_iter().collect::<Result<Vec<_>>>()?.contains(&Verdict::Negative)))
-    }
-
-    fn open(&self, path: &Path, limits: &Limits) -> Opened {
-        let package = Package::open(path, &package::label(path), limits)?;
-        Ok((package, (!self.no_cache).then(|| package::file_hash(path)).transpose()?))
+        Ok(verdicts)
     }
 
     /// The report, and in an exam whether it is passed.
@@ -208,7 +256,7 @@ impl Eval {
         }
         let measurement = outputs.measure(window);
         let named: Vec<_> = manifest.dataset_names().zip(measurement.parts(window)).collect();
-        let report = Report::new(name.into(), &rules, LANE, &named, &[])?;
+        let report = Report::new(name.into(), &rules, window.lane, &named)?;
         if report.skipped as f64 > rules.limits.skipped_share * outputs.rows.len() as f64 {
             tracing::warn!(
                 "{} of {} samples cannot be decoded, and a validator would not accept such a run",
@@ -231,11 +279,11 @@ fn write_outputs(path: &Path, manifest: &Manifest, window: &Window, outputs: &Ou
     for row in &outputs.rows {
         let logits = if let SampleOutput::Logits(logits) = &row.output { Some(metrics::widen(logits)) } else { None };
         let line = Line {
-            dataset: names[row.dataset].into(),
+            dataset: names[row.dataset].trim_end_matches(DAMAGED).into(),
             sample: Some(row.sample.to_string()),
             label: Label::Index(window.datasets[row.dataset].label),
             logits,
-            aug: false,
+            aug: window.datasets[row.dataset].is_damaged(),
             group: None,
         };
         text += &(serde_json::to_string(&line)? + "\n");

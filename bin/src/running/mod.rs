@@ -11,6 +11,7 @@ pub mod simulate;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use regnal_actors::worker::{Bounds, Sandbox};
 use regnal_engine::{DeviceChoice, DeviceId, Engine, Fault, language::TextEngine};
 use serde_json::json;
 
@@ -22,6 +23,7 @@ pub enum Command {
     SimulateFaults(faults::Faults),
     Eval(eval::Eval),
     Predict(predict::Predict),
+    Detect(crate::detecting::Detect),
     Pack(pack::Pack),
     Fetch(crate::auditing::fetch::Fetch),
     Doctor(doctor::Doctor),
@@ -37,6 +39,7 @@ impl Command {
             Self::SimulateFaults(faults) => faults.run(output),
             Self::Eval(eval) => eval.run(output),
             Self::Predict(predict) => predict.run(output),
+            Self::Detect(detect) => detect.run(output),
             Self::Pack(pack) => pack.run(output),
             Self::Fetch(fetch) => fetch.run(output),
             Self::Doctor(doctor) => doctor.run(output),
@@ -69,8 +72,13 @@ impl EngineArgs {
     }
 
     pub fn open(&self) -> Result<Engine> {
-        Ok(Engine::open(self.device()?, &self.cache()?)?)
+        Ok(Engine::open(self.device()?, &self.cache()?)?.transcoding_with(sandbox()?.transcoders()))
     }
+}
+
+/// For a command that has no node's configuration.
+pub fn sandbox() -> Result<Sandbox> {
+    Ok(Sandbox::new(std::env::current_exe()?, Bounds::usual()))
 }
 
 /// Reports a model's fault. One that is ours is an error, and one that is the miner's a finding.

@@ -5,7 +5,7 @@ use regnal_engine::{Package, package};
 use regnal_events::reax::Reax;
 use regnal_events::{
     Hotkey,
-    gas::{Commitment, MediaType},
+    gas::{Commitment, Lane, MediaType},
     witness::Witness,
 };
 use regnal_storage::durable::{self, Access};
@@ -70,6 +70,16 @@ impl Pack {
             }
         }
 
+        let classes = &rules.lane(lane).classes;
+        if cost.classes.max(2) != classes.len() {
+            let names = Vec::from_iter(classes.iter().map(|class| class.as_str())).join(", ");
+            tracing::warn!(
+                "its head has {} outputs, but the {lane} lane reads {}: {names}",
+                cost.classes,
+                classes.len()
+            );
+        }
+
         let (zip, file_hash) =
             match self.out.clone().or_else(|| self.package.is_dir().then(|| format!("{label}.zip").into())) {
                 Some(zip) => {
@@ -102,10 +112,11 @@ impl Pack {
             cost.flops / 1e9
         ))?;
         let input = blueprint.input;
-        output.say(format_args!(
-            "input       {:?} pixels, each byte times {:.5?} plus {:.3?}",
-            input.size, input.scale, input.shift
-        ))?;
+        let scaling = match lane {
+            Lane::Audio => format!("each value times {:.5} plus {:.3}", input.scale[0], input.shift[0]),
+            _ => format!("each byte times {:.5?} plus {:.3?}", input.scale, input.shift),
+        };
+        output.say(format_args!("input       {}, {scaling}", input.form))?;
         output.say(format_args!("file        {}", zip.display()))?;
         output.say(format_args!("file_hash   {file_hash}"))?;
         commitment.iter().try_for_each(|commitment| output.say(format_args!("commitment  {commitment}")))?;

@@ -35,7 +35,7 @@ pub fn of_node<R: Competition>(config: &NodeConfig) -> Checks {
     checks.extend(data.root().exists().then(|| ("disk".into(), disk(config, &data))));
     checks.extend(R::NEEDS_SUITE.then(|| ("models".into(), models(config))));
     if control::status(&data).is_err() {
-        let addresses = [config.monitor.listen, config.publish.listen].into_iter().flatten();
+        let addresses = [config.monitor.listen, config.publish.listen, config.uploads.listen].into_iter().flatten();
         checks.extend(addresses.map(|address| {
             ("listen".into(), TcpListener::bind(address).map(|_| format!("{address} is free")).context(address))
         }));

@@ -8,7 +8,7 @@ use regnal_events::with_rulebook;
 use regnal_storage::DataDir;
 
 use super::{ConfigArg, wallet};
-use crate::{dashboard::Serve, output::Verdict};
+use crate::{dashboard::Serve, detecting::Detect, output::Verdict};
 
 /// Run the validator, until SIGTERM or Ctrl-C. With --json it logs JSON lines
 #[derive(clap::Args)]
@@ -29,6 +29,7 @@ impl Run {
         let keyfile = wallet::unlock(&config.wallet)?;
         let _dashboard =
             config.monitor.dashboard.map(|address| Serve::beside_node(&config.data, address)).transpose()?;
+        let _detect = Detect::beside_node(&config, &devices)?;
         end_process_on_panic();
         let rulebook = config.rules.rulebook;
         let validator = Validator { config, keyfile, devices, program: env::current_exe()? };

@@ -1,9 +1,12 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use regnal_actors::{packages::Hosts, validator::subtensor};
+use regnal_actors::{
+    packages::Hosts,
+    validator::{subtensor, uploads},
+};
 use regnal_chain::{Subtensor, wallet::Keyfile};
-use regnal_config::Wallet;
+use regnal_config::{Wallet, is_loopback};
 use regnal_engine::{Package, language::hashes, package};
 use regnal_events::reax::Reax;
 use regnal_events::{
@@ -13,6 +16,7 @@ use regnal_events::{
     witness::{self, Witness},
 };
 use serde_json::json;
+use url::Url;
 
 use super::{
     block_on,
@@ -36,8 +40,11 @@ pub struct Submit {
     /// The very zip that you uploaded, as `regnal pack` made it. Under REAX and Witness, the folder
     package: PathBuf,
     /// Where validators find it: a key in their store, https://…, or hf:OWNER/REPO@COMMIT/FILE. Under REAX, OWNER/NAME@COMMIT; under Witness, your server's IP:PORT
-    #[arg(long)]
+    #[arg(long, required_unless_present = "upload", default_value = "", hide_default_value = true)]
     key: String,
+    /// Instead, upload it to the validator at this address, so that it stays private
+    #[arg(long, value_name = "URL", conflicts_with = "key")]
+    upload: Option<Url>,
     /// The subnet
     #[arg(long)]
     netuid: u16,
@@ -91,6 +98,13 @@ impl Submit {
     /// `None` if it is rejected.
     fn check(&self, hotkey: Hotkey, output: Output) -> Result<Option<Sound>> {
         let label = package::label(&self.package);
+        if let Some(url) = &self.upload {
+            self.rules.gas().context("only GAS takes uploads")?;
+            ensure!(
+                url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url)),
+                "anyone on the way could read the weights; --upload must begin with https://"
+            );
+        }
         if let Some(rules) = self.rules.under::<Reax>()? {
             ensure!(
                 self.reveal_in.is_none(),
@@ -135,16 +149,19 @@ impl Submit {
             !self.package.is_dir(),
             "validators fetch a zip; make it with `regnal pack`, upload it, and submit that"
         );
-        Hosts::check_key(&self.key, false).map_err(|problem| anyhow!(problem))?;
+        if self.upload.is_none() {
+            Hosts::check_key(&self.key, false).map_err(|problem| anyhow!(problem))?;
+        }
         let name = match Package::inspect(&self.package, &label, &self.rules.gas()?.limits) {
             Ok(package) => package.name,
             Err(fault) => return reject(&label, fault, output).map(|_| None),
         };
         let file_hash = package::file_hash(&self.package)?;
+        let key = if self.upload.is_some() { uploads::key_of(&hotkey, &file_hash) } else { self.key.clone() };
         Ok(Some(Sound {
             name,
             file_hash,
-            commitment: Commitment::new(self.key.clone(), &file_hash, &hotkey).to_string(),
+            commitment: Commitment::new(key, &file_hash, &hotkey).to_string(),
             axon: None,
         }))
     }
@@ -157,6 +174,12 @@ impl Submit {
         let Some(Sound { name, file_hash, commitment, axon }) = self.check(hotkey, output)? else {
             return Ok(Verdict::Negative);
         };
+
+        if let Some(url) = self.upload.as_ref().filter(|_| !self.dry_run) {
+            eprintln!("Uploading {}", self.package.display());
+            uploads::send(url, &signer, &self.package, file_hash)
+                .context("it is not uploaded, and nothing is committed")?;
+        }
 
         let block = block_on(async {
             let chain = subtensor(&chain, None, hotkey, false);

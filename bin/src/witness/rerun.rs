@@ -109,7 +109,7 @@ fn compare(
         ensure!(history.copy_published(Folder::Samples, &clip.sha256, &clips)?, "its clips are not published");
         let (again, recorded) =
             (projector.watch(&Viewing::of(model, &rules, &clips, clip))?, codec::decode::<Answer>(&read(recorded)?)?);
-        is_exact &= again.profile == *profile && regnal_engine::video::ffmpeg::version()? == batch.ffmpeg;
+        is_exact &= again.profile == *profile && regnal_engine::ffmpeg::version()? == batch.ffmpeg;
         mismatches += u64::from(!text_of(again.outputs)?.is_ok_and(|(text, _)| text == recorded.text));
     }
     let (samples, run_name) = (chosen.len() as u64, format!("{} in window {}", run.miner.model(), run.record.window));

@@ -12,12 +12,9 @@ use image::{Rgb, RgbImage};
 use rayon::prelude::*;
 use regnal_config::{Catalogue, Listing};
 use regnal_engine::{
+    ffmpeg::{self, Call},
     package::file_hash,
-    video::{
-        SAMPLE_RATE,
-        ffmpeg::{self, Call},
-        sheets,
-    },
+    video::{SAMPLE_RATE, sheets},
 };
 use regnal_events::witness::evaluation::{
     claims::{Claim, Modality},

@@ -2,7 +2,7 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use regnal_actors::worker::{Outputs, Viewing};
-use regnal_engine::{package::label, video::ffmpeg};
+use regnal_engine::{ffmpeg, package::label, video::cutting};
 use regnal_events::witness::{
     Clip, Witness,
     evaluation::{
@@ -53,7 +53,8 @@ impl Watch {
         ensure!(self.out.as_ref().is_none_or(|out| !out.exists()), "--out names a file that exists; choose another");
         ffmpeg::version()?;
         let unusable = || format!("{} cannot be used", self.video.display());
-        let (length, most) = (ffmpeg::length(&self.video).with_context(unusable)?, f64::from(rules.clips.most_seconds));
+        let (length, most) =
+            (cutting::length(&self.video).with_context(unusable)?, f64::from(rules.clips.most_seconds));
         let seconds = self.seconds.unwrap_or((length - self.start - 0.25).min(most));
         ensure!(
             self.start >= 0.0 && (1.0..=most).contains(&seconds) && self.start + seconds <= length,
@@ -62,7 +63,7 @@ impl Watch {
         let [start, frames] = [self.start, seconds].map(|seconds| (seconds * f64::from(FPS)) as u32);
         let (cut, clips) = (Cut { start, frames }, Files::new(scratch.path().into(), Access::Owner));
         let reel =
-            ffmpeg::cut(&self.video, cut, rules.clips.size(), &scratch.path().join("clip")).with_context(unusable)?;
+            cutting::cut(&self.video, cut, rules.clips.size(), &scratch.path().join("clip")).with_context(unusable)?;
         self.out.iter().try_for_each(|out| {
             fs::copy(&reel.path, out).map(drop).with_context(|| format!("cannot write {}", out.display()))
         })?;

@@ -1,20 +1,25 @@
 use std::fs;
 
-use crate::common::Desk;
+use crate::common::{Desk, Ran};
 
 #[test]
 fn the_demo_tells_its_story_and_leaves_a_log_that_a_stranger_can_check() {
     let desk = Desk::new();
-    desk.run("demo --data data --no-serve").exits(0).says(&[
+    Ran::of(desk.command("demo --data data --no-serve").env("PATH", "")).exits(0).says(&[
         "alice's hasty-vit fails the exam",
         "bob's convnext-a is crowned",
         "charlie's convnext-b leads the king by 0.003",
         "eve's convnext-a is refused: it is a copy",
         "dave's resnet dethrones bob's convnext-a",
         "dave's resnet defends its title",
+        "ferdie's frames-resnet is crowned in the vacant video lane",
+        "grace's ast is crowned in the vacant audio lane",
         "The audit passes",
     ]);
-    assert_eq!(desk.reigns("data"), ["convnext-a 22-802", "resnet 802-null"]);
+    assert_eq!(
+        desk.reigns("data"),
+        ["convnext-a 22-802", "resnet 802-null", "frames-resnet 1522-null", "ast 1542-null"]
+    );
     assert_eq!(desk.reigns("data --at 801"), ["convnext-a 22-null"]);
     assert_eq!(desk.reigns("data --at 21"), [""; 0]);
 
@@ -27,6 +32,9 @@ fn the_demo_tells_its_story_and_leaves_a_log_that_a_stranger_can_check() {
     }
     desk.run("audit public --rerun 50").exits(0).says(&["full/image/v1", "0 of 50 samples differ", "19 times in 20"]);
 
+    desk.run(&format!("explain data {}", regnal_actors::chain::dev_hotkey("ferdie")))
+        .exits(0)
+        .says(&["Its robustness pass has an MCC of", "weighs 0.2"]);
     desk.run("export data sealed").exits(2).says(&["holds sealed evidence"]);
     // The near miss leads by more than noise only if the holdouts do not count.
     let tested = "what-if data --set crown.margin=0.001 --significance 0.05 --sealed --at 799";

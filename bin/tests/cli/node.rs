@@ -39,7 +39,7 @@ fn broken_packages_are_rejected_with_their_reasons_while_the_node_goes_on() {
     copy_model(
         &desk,
         "swin",
-        |name, bytes| if name == "config.json" { replace(bytes, "ConvNextFor", "SwinFor") } else { bytes },
+        |name, bytes| if name == "config.json" { replace(bytes, "ConvNextFor", "BeitFor") } else { bytes },
     );
     // Finite weights and a finite normalisation, whose product is not.
     copy_model(&desk, "overflowing", |name, bytes| {

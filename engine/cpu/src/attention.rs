@@ -13,7 +13,31 @@ use crate::{
 
 const QUERY_BLOCK: usize = 11 * TILE_ROWS;
 
-pub fn attention(arch: Arch, qkv: &View, heads: usize, queries: usize) -> Map {
+/// The values of a [`regnal_models::Bias`].
+pub struct Bias {
+    pub table: View,
+    pub tables: usize,
+    pub gates: Option<[View; 2]>,
+}
+
+impl Bias {
+    /// Adds to the scores of a block of queries, whose rows are `stride` apart.
+    #[inline(always)]
+    fn add(&self, scores: &mut [f32], stride: usize, [sample, head, first]: [usize; 3], [heads, tokens]: [usize; 2]) {
+        let rows = &self.table.values()[((sample % self.tables * heads + head) * tokens + first) * tokens..];
+        for (query, (scores, row)) in (first..).zip(scores.chunks_exact_mut(stride).zip(rows.chunks_exact(tokens))) {
+            let gate = self.gates.as_ref().map_or(1.0, |[logits, constants]| {
+                let [a, b] = [0, 1].map(|at| {
+                    1.0 / (1.0 + (-logits.values()[((sample * tokens + query) * heads + head) * 2 + at]).exp())
+                });
+                a * (b * constants.values()[head] - 1.0) + 2.0
+            });
+            scores.iter_mut().zip(row).for_each(|(score, bias)| *score += gate * bias);
+        }
+    }
+}
+
+pub fn attention(arch: Arch, qkv: &View, heads: usize, queries: usize, bias: Option<Bias>) -> Map {
     let [samples, _, tokens, stride] = qkv.shape;
     let (width, head_width) = (stride / 3, stride / 3 / heads);
     assert!(queries <= tokens && heads * head_width == width);
@@ -23,15 +47,27 @@ pub fn attention(arch: Arch, qkv: &View, heads: usize, queries: usize) -> Map {
     let (query_starts, score_starts) = (evenly(queries, stride), evenly(QUERY_BLOCK, score_stride));
 
     let fill = |out: &mut Unfilled| {
-        for (qkv, out) in qkv.values().chunks_exact(tokens * stride).zip(out.chunks_exact_mut(queries * width)) {
+        for (sample, (qkv, out)) in
+            qkv.values().chunks_exact(tokens * stride).zip(out.chunks_exact_mut(queries * width)).enumerate()
+        {
             for head in (0..width).step_by(head_width) {
                 keys.set_columns(&qkv[width + head..], stride);
                 values.set_rows(&qkv[2 * width + head..], stride);
                 for (starts, out) in query_starts.chunks(QUERY_BLOCK).zip(out.chunks_mut(QUERY_BLOCK * width)) {
                     let scores = &mut scores[..starts.len() * score_stride];
                     multiply(Rows::whole(&qkv[head..], starts), &keys, Epilogue::NONE, refill(scores), score_stride);
-                    dispatch!(arch, |simd| for row in scores.chunks_exact_mut(score_stride) {
-                        softmax(simd, row, 0..tokens);
+                    dispatch!(arch, |simd| {
+                        if let Some(bias) = &bias {
+                            bias.add(
+                                scores,
+                                score_stride,
+                                [sample, head / head_width, starts[0] / stride],
+                                [heads, tokens],
+                            );
+                        }
+                        for row in scores.chunks_exact_mut(score_stride) {
+                            softmax(simd, row, 0..tokens);
+                        }
                     });
                     multiply(
                         Rows::whole(scores, &score_starts[..starts.len()]),

@@ -7,6 +7,7 @@ use regnal_models::{Activation, Dense, Geometry};
 use crate::{
     map::{Map, View, produce},
     product::{Epilogue, Packed, Rows, multiply},
+    simd::Unfilled,
     winograd::Winograd,
 };
 
@@ -17,7 +18,8 @@ pub struct Conv {
 }
 
 enum Method {
-    Direct(Packed),
+    /// One for each group.
+    Direct(Vec<Packed>),
     Winograd(Winograd),
 }
 
@@ -26,15 +28,18 @@ impl Conv {
         let method = if Winograd::suits(&geometry) {
             Method::Winograd(Winograd::new(arch, &geometry, &weights))
         } else {
-            let mut packed = Packed::zeros(arch, geometry.depth(), geometry.outputs);
-            packed.set_columns(&weights, geometry.depth());
-            Method::Direct(packed)
+            let pack = |weights| {
+                let mut packed = Packed::zeros(arch, geometry.depth(), geometry.outputs / geometry.groups);
+                packed.set_columns(weights, geometry.depth());
+                packed
+            };
+            Method::Direct(weights.chunks_exact(weights.len() / geometry.groups).map(pack).collect())
         };
         Self { geometry, bias, method }
     }
 
     pub fn apply(&self, x: View, residual: Option<&[f32]>, activation: Activation) -> Map {
-        let Geometry { inputs, outputs, kernel, stride, padding } = self.geometry;
+        let Geometry { inputs, outputs, kernel, stride, padding, groups } = self.geometry;
         let [samples, rows, columns, channels] = x.shape;
         assert_eq!(channels, inputs);
         let size = self.geometry.output_size([rows, columns]);
@@ -54,8 +59,24 @@ impl Conv {
                 starts.extend((0..size[1]).map(|column| (first + column * stride[1]) * inputs));
             }
         }
-        let windows = Rows { values: x.values(), starts: &starts, runs: kernel[0], run_stride: columns * inputs };
-        // SAFETY: the product has a row of `outputs` values for each pixel.
-        unsafe { produce(shape, |out| multiply(windows, packed, epilogue, out, outputs)) }
+        // A group's part of a window is a run for each pixel, so only windows of one row can have groups.
+        assert!(groups == 1 || kernel[0] == 1);
+        let (runs, run_stride) = if groups == 1 { (kernel[0], columns * inputs) } else { (kernel[1], inputs) };
+        let fill = |out: &mut Unfilled| {
+            for (group, packed) in packed.iter().enumerate() {
+                let (windows, first) = (
+                    Rows { values: &x.values()[group * inputs / groups..], starts: &starts, runs, run_stride },
+                    group * outputs / groups,
+                );
+                let epilogue = Epilogue {
+                    bias: Some(&self.bias[first..]),
+                    residual: residual.map(|residual| &residual[first..]),
+                    activation,
+                };
+                multiply(windows, packed, epilogue, &mut out[first..], outputs);
+            }
+        };
+        // SAFETY: together, the groups' products have a row of `outputs` values for each pixel.
+        unsafe { produce(shape, fill) }
     }
 }

@@ -1,14 +1,16 @@
 //! Which kernel serves each operation.
 
+use std::ops::Range;
+
 use burn_flex::{Flex, FlexDevice};
 use pulp::Arch;
-use regnal_models::{Activation, Filter, Input, Norm, Ops, Pixels, Plain, Result};
+use regnal_models::{Activation, Bias, Filter, Gather, Input, Norm, Ops, Pixels, Plain, Result};
 
 use crate::{
-    attention::attention,
+    attention::{self, attention},
     conv::Conv,
     depthwise::Depthwise,
-    map::{Map, View},
+    map::{Map, View, from_values},
     pointwise,
 };
 
@@ -34,6 +36,7 @@ impl Ops for Kernels {
     type Conv = Conv;
     type Depthwise = Depthwise;
     type Vector = Map;
+    type Order = Gather;
 
     fn prepare_conv(&self, filter: &Filter) -> Result<Conv> {
         Ok(Conv::new(self.0, filter.geometry, filter.read()?))
@@ -47,8 +50,16 @@ impl Ops for Kernels {
         PLAIN.prepare_vector(values, channels)
     }
 
-    fn input(&self, samples: &[Pixels], input: &Input) -> Result<Map> {
-        Ok(pointwise::input(self.0, samples, input))
+    fn prepare_gather(&self, gather: Gather) -> Result<Gather> {
+        Ok(gather)
+    }
+
+    fn input(&self, samples: &[Pixels], input: &Input, frames: Range<usize>) -> Result<Map> {
+        Ok(if input.form.is_sound() {
+            pointwise::sound(samples, input)
+        } else {
+            pointwise::pictures(self.0, samples, input, frames)
+        })
     }
 
     fn conv(&self, x: &Map, conv: &Conv, residual: Option<&Map>, activation: Activation) -> Result<Map> {
@@ -60,33 +71,41 @@ impl Ops for Kernels {
     }
 
     fn layer_norm(&self, x: &Map, norm: &Norm<Self>) -> Result<Map> {
-        Ok(pointwise::layer_norm(
-            self.0,
-            &View::of(x),
-            View::of(&norm.scale).values(),
-            View::of(&norm.shift).values(),
-            norm.epsilon,
-        ))
+        Ok(pointwise::layer_norm(self.0, &View::of(x), norm))
+    }
+
+    fn time_norm(&self, x: Map, norm: &Norm<Self>) -> Result<Map> {
+        Ok(pointwise::time_norm(self.0, &View::of(&x), norm))
+    }
+
+    fn blend(&self, [(a, first), (b, second)]: [(&Map, f32); 2]) -> Result<Map> {
+        let (a, b) = (View::of(a), View::of(b));
+        Ok(from_values(a.values().iter().zip(b.values()).map(|(a, b)| first * a + second * b).collect(), a.shape))
+    }
+
+    fn gather(&self, x: &Map, order: &Gather) -> Result<Map> {
+        Ok(pointwise::gather(&View::of(x), order))
     }
 
     fn max_pool(&self, x: &Map) -> Result<Map> {
         Ok(pointwise::max_pool(self.0, &View::of(x)))
     }
 
-    fn mean(&self, x: &Map) -> Result<Map> {
-        PLAIN.mean(x)
+    fn mean(&self, x: &Map, pixels: Range<usize>) -> Result<Map> {
+        Ok(pointwise::mean(self.0, &View::of(x), pixels))
     }
 
-    fn tokens(&self, x: &Map, table: &Map) -> Result<Map> {
-        PLAIN.tokens(x, table)
+    fn tokens(&self, x: &Map, table: &Map, tokens: usize, lead: usize) -> Result<Map> {
+        PLAIN.tokens(x, table, tokens, lead)
     }
 
-    fn first_token(&self, x: &Map) -> Result<Map> {
-        PLAIN.first_token(x)
-    }
-
-    fn attention(&self, qkv: &Map, heads: usize, queries: usize) -> Result<Map> {
-        Ok(attention(self.0, &View::of(qkv), heads, queries))
+    fn attention(&self, qkv: &Map, heads: usize, queries: usize, bias: Option<Bias<Self>>) -> Result<Map> {
+        let bias = bias.map(|Bias { table, tables, gates }| attention::Bias {
+            table: View::of(table),
+            tables,
+            gates: gates.map(|(logits, constants)| [logits, constants].map(View::of)),
+        });
+        Ok(attention(self.0, &View::of(qkv), heads, queries, bias))
     }
 
     fn read(&self, x: Map) -> Result<Vec<f32>> {

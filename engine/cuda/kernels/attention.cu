@@ -66,8 +66,10 @@ __device__ inline void stage(T* to, const T* from, u32 pitch, u32 left) {
     }
 }
 
+// `bias`, and `gates` with its `constants`, may be null.
 extern "C" __global__ void __launch_bounds__(128)
-attention(const T* __restrict__ qkv, T* __restrict__ out, u32 heads, u32 tokens, u32 queries, u32 pitch, u32 out_pitch) {
+attention(const T* __restrict__ qkv, T* __restrict__ out, const T* bias, const T* gates, const T* constants,
+          u32 heads, u32 tokens, u32 queries, u32 pitch, u32 out_pitch, u32 tables) {
     __shared__ __align__(16) T keys[KEYS * ROW], values[KEYS * ROW];
     const u32 lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
     const u32 blocks = (queries + 63) / 64, head = blockIdx.x / blocks % heads, sample = blockIdx.x / blocks / heads;
@@ -80,6 +82,14 @@ attention(const T* __restrict__ qkv, T* __restrict__ out, u32 heads, u32 tokens,
             u32 query = first_query + g + i % 2 * 8;
             q[step][i] = query_word(qkv + query * pitch, query < queries, step * 8 + t + i / 2 * 4);
         }
+    }
+
+    float gate[2] = {1.0f, 1.0f};
+    UNROLL for (int half = 0; half < 2; half++) {
+        const u32 query = first_query + g + half * 8;
+        if (!gates || query >= queries) continue;
+        const float2 logits = load2(gates + ((u64)sample * tokens + query) * ((2 * heads + 7) / 8 * 8) + 2 * head);
+        gate[half] = (widen(constants[head]) / (1.0f + __expf(-logits.y)) - 1.0f) / (1.0f + __expf(-logits.x)) + 2.0f;
     }
 
     float sums[PADDED / 8][4] = {}, largest[2] = {-INFINITY_F, -INFINITY_F}, total[2] = {};
@@ -96,6 +106,15 @@ attention(const T* __restrict__ qkv, T* __restrict__ out, u32 heads, u32 tokens,
             if (tile * 8 < left) {
                 const u32* words = (const u32*)(keys + (tile * 8 + g) * ROW) + t;
                 UNROLL for (int step = 0; step < STEPS; step++) multiply_add(scores[tile], q[step], words[step * 8], words[step * 8 + 4]);
+            }
+        }
+        if (bias) {
+            UNROLL for (int tile = 0; tile < KEYS / 8; tile++) {
+                UNROLL for (int i = 0; i < 4; i++) {
+                    const u32 query = first_query + g + i / 2 * 8, key = first_key + tile * 8 + 2 * t + i % 2;
+                    const u64 row = ((u64)(sample % tables) * heads + head) * tokens + query;
+                    if (query < queries && key < tokens) scores[tile][i] += gate[i / 2] * widen(bias[row * ((tokens + 7) / 8 * 8) + key]);
+                }
             }
         }
         if (left < KEYS) {

@@ -1,15 +1,46 @@
 // The operations that memory bounds. Maps are [sample, row, column, channel], `groups` is the number
 // of Groups in a pixel, and `count` the number of threads that have work.
 
-KERNEL normalise(const unsigned char* const* samples, T* out, u32 count, u32 pixels,
+// Takes `pixels` of each sample, after its first `skipped`.
+KERNEL normalise(const unsigned char* const* samples, T* out, u32 count, u32 pixels, u32 skipped,
                  float scale0, float scale1, float scale2, float shift0, float shift1, float shift2) {
     u32 i = thread_index();
     if (i >= count) return;
-    const unsigned char* from = samples[i / pixels] + i % pixels * 3;
+    const unsigned char* from = samples[i / pixels] + (u64)(skipped + i % pixels) * 3;
     T* to = out + (u64)i * 3;
     to[0] = narrow(from[0] * scale0 + shift0);
     to[1] = narrow(from[1] * scale1 + shift1);
     to[2] = narrow(from[2] * scale2 + shift2);
+}
+
+KERNEL normalise_sound(const float* const* samples, T* out, u32 count, u32 pixels, u32 channels,
+                       float scale0, float scale1, float scale2, float shift0, float shift1, float shift2) {
+    u32 i = thread_index();
+    if (i >= count) return;
+    const float value = samples[i / pixels][i % pixels];
+    T* to = out + (u64)i * channels;
+    to[0] = narrow(value * scale0 + shift0);
+    if (channels == 1) return;
+    to[1] = narrow(value * scale1 + shift1);
+    to[2] = narrow(value * scale2 + shift2);
+}
+
+// Each thread gives one value. A run of `unit` pixels gives `made`, each of `merged` sources.
+KERNEL gather(const T* __restrict__ x, const u32* __restrict__ sources, T* __restrict__ out, u32 count,
+              u32 channels, u32 pitch, u32 out_pitch, u32 unit, u32 made, u32 merged) {
+    u32 i = thread_index();
+    if (i >= count) return;
+    u32 pixel = i / out_pitch, part = i % out_pitch / channels;
+    u32 source = part < merged ? sources[pixel % made * merged + part] : unit;
+    out[i] = source < unit ? x[((u64)(pixel / made) * unit + source) * pitch + i % out_pitch % channels] : (T)0;
+}
+
+KERNEL blend(const Group* a, const Group* b, Group* __restrict__ out, u32 count, float first, float second) {
+    u32 i = thread_index();
+    if (i >= count) return;
+    Floats sum = widen(a[i]), other = widen(b[i]);
+    UNROLL for (int k = 0; k < 8; k++) sum.v[k] = first * sum.v[k] + second * other.v[k];
+    out[i] = narrow(sum);
 }
 
 #define WINDOW \
@@ -77,11 +108,11 @@ KERNEL max_pool(const Group* __restrict__ x, Group* __restrict__ out, u32 count,
     out[i] = narrow(largest);
 }
 
-// The mean of the first `taken` pixels of each sample.
-KERNEL mean(const Group* __restrict__ x, Group* __restrict__ out, u32 count, u32 groups, u32 pixels, u32 taken) {
+// The mean of `taken` pixels of each sample, after its first `skipped`.
+KERNEL mean(const Group* __restrict__ x, Group* __restrict__ out, u32 count, u32 groups, u32 pixels, u32 skipped, u32 taken) {
     u32 i = thread_index();
     if (i >= count) return;
-    x += (u64)(i / groups) * pixels * groups + i % groups;
+    x += ((u64)(i / groups) * pixels + skipped) * groups + i % groups;
     Floats sum = {};
     for (u32 pixel = 0; pixel < taken; pixel++) {
         Floats value = widen(x[pixel * groups]);
@@ -91,26 +122,26 @@ KERNEL mean(const Group* __restrict__ x, Group* __restrict__ out, u32 count, u32
     out[i] = narrow(sum);
 }
 
-KERNEL tokens(const Group* __restrict__ x, const Group* __restrict__ table, Group* __restrict__ out, u32 count, u32 groups, u32 tokens) {
+KERNEL tokens(const Group* __restrict__ x, const Group* __restrict__ table, Group* __restrict__ out, u32 count, u32 groups, u32 tokens, u32 lead) {
     u32 i = thread_index();
     if (i >= count) return;
     u32 sample = i / (tokens * groups), place = i % (tokens * groups);
     Floats sum = widen(table[place]);
-    if (place >= groups) {
-        Floats value = widen(x[i - (sample + 1) * groups]);
+    if (place >= lead * groups) {
+        Floats value = widen(x[i - (sample + 1) * lead * groups]);
         UNROLL for (int k = 0; k < 8; k++) sum.v[k] += value.v[k];
     }
     out[i] = narrow(sum);
 }
 
-// The exact GELU if `linear` is 0, else x * sigmoid(linear x + cubic x^3).
+// The exact GELU if `linear` is 0, ReLU if it is negative, and else x * sigmoid(linear x + cubic x^3).
 KERNEL activate(Group* x, u32 count, float linear, float cubic) {
     u32 i = thread_index();
     if (i >= count) return;
     Floats value = widen(x[i]);
     UNROLL for (int k = 0; k < 8; k++) {
         float v = value.v[k];
-        value.v[k] = linear == 0.0f ? 0.5f * v * (1.0f + erff(v * 0.70710678f)) : v / (1.0f + __expf(-v * (linear + cubic * v * v)));
+        value.v[k] = linear < 0.0f ? (v < 0.0f ? 0.0f : v) : linear == 0.0f ? 0.5f * v * (1.0f + erff(v * 0.70710678f)) : v / (1.0f + __expf(-v * (linear + cubic * v * v)));
     }
     x[i] = narrow(value);
 }
@@ -145,6 +176,30 @@ KERNEL layer_norm(const Group* __restrict__ x, const Group* __restrict__ scale, 
         Floats value = widen(x[pixel + group]), a = widen(scale[group]), b = widen(shift[group]);
         UNROLL for (int k = 0; k < 8; k++) value.v[k] = (value.v[k] - mean) * factor * a.v[k] + b.v[k];
         out[pixel + group] = narrow(value);
+    }
+}
+
+// In place. A warp has eight channels of one sample, so no warp is partly idle.
+KERNEL time_norm(Group* x, const Group* __restrict__ scale, const Group* __restrict__ shift, u32 count, u32 groups, u32 pixels, float epsilon) {
+    u32 i = thread_index();
+    if (i >= count) return;
+    u32 first = i % 32, group = i / 32 % groups;
+    x += (u64)(i / 32 / groups) * pixels * groups + group;
+    Floats mean = {}, factor = {}, a = widen(scale[group]), b = widen(shift[group]);
+    for (u32 pixel = first; pixel < pixels; pixel += 32) {
+        Floats value = widen(x[pixel * groups]);
+        UNROLL for (int k = 0; k < 8; k++) mean.v[k] += value.v[k];
+    }
+    UNROLL for (int k = 0; k < 8; k++) mean.v[k] = team_sum(mean.v[k], 32) / pixels;
+    for (u32 pixel = first; pixel < pixels; pixel += 32) {
+        Floats value = widen(x[pixel * groups]);
+        UNROLL for (int k = 0; k < 8; k++) factor.v[k] += (value.v[k] - mean.v[k]) * (value.v[k] - mean.v[k]);
+    }
+    UNROLL for (int k = 0; k < 8; k++) factor.v[k] = a.v[k] * rsqrtf(team_sum(factor.v[k], 32) / pixels + epsilon);
+    for (u32 pixel = first; pixel < pixels; pixel += 32) {
+        Floats value = widen(x[pixel * groups]);
+        UNROLL for (int k = 0; k < 8; k++) value.v[k] = (value.v[k] - mean.v[k]) * factor.v[k] + b.v[k];
+        x[pixel * groups] = narrow(value);
     }
 }
 

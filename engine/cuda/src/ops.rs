@@ -1,12 +1,17 @@
 //! Which kernel serves each operation.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::{
+    ops::Range,
+    sync::{Arc, Mutex, MutexGuard},
+};
 
 use cudarc::{
     cublaslt::sys::cublasLtEpilogue_t as Epilogue,
     driver::{CudaStream, LaunchConfig, PushKernelArg, result as driver},
 };
-use regnal_models::{Activation, Dense, Fault, Filter, Geometry, Input, Norm, Ops, Pixels, Precision, Result};
+use regnal_models::{
+    Activation, Bias, Dense, Fault, Filter, Gather, Geometry, Input, Norm, Ops, Pixels, Precision, Result,
+};
 
 use crate::{
     blas::{Blas, Operands, Shape},
@@ -62,6 +67,19 @@ fn unfolded_depth(geometry: &Geometry) -> usize {
 /// The kernels' `WINDOW` parameters.
 fn window(geometry: &Geometry, size: [usize; 2]) -> Vec<usize> {
     [&size[..], &geometry.output_size(size), &geometry.kernel, &geometry.stride, &[geometry.padding]].concat()
+}
+
+/// A grouped convolution as an ordinary one, with zeros between the groups. It is a small part of any model that has one.
+fn ungrouped(weights: Vec<f32>, geometry: Geometry) -> (Vec<f32>, Geometry) {
+    let (whole, own) = (Geometry { groups: 1, ..geometry }, geometry.inputs / geometry.groups);
+    if geometry.groups == 1 {
+        return (weights, whole);
+    }
+    let (mut spread, per_group) = (vec![0.0; whole.weights()], weights.len() / own / geometry.groups);
+    for (index, (from, to)) in weights.chunks_exact(own).zip(spread.chunks_exact_mut(whole.inputs)).enumerate() {
+        to[index / per_group * own..][..own].copy_from_slice(from);
+    }
+    (spread, whole)
 }
 
 impl Kernels {
@@ -132,31 +150,26 @@ impl Kernels {
         Ok(out)
     }
 
-    /// The part of an activation that cuBLASLt does, and else the parameters of our own kernel.
-    fn split(&self, activation: Activation) -> (Epilogue, Option<[f32; 2]>) {
-        let gate = match activation {
-            Activation::Relu => return (Epilogue::CUBLASLT_EPILOGUE_RELU_BIAS, None),
+    /// The part of an activation that cuBLASLt does, and what is left for our own kernel.
+    fn split(&self, activation: Activation) -> (Epilogue, Activation) {
+        match activation {
+            Activation::Relu => (Epilogue::CUBLASLT_EPILOGUE_RELU_BIAS, Activation::Identity),
             // Its GELU is the tanh form, within 5e-4 of the exact one: less than 16 bits can show.
             Activation::Gelu | Activation::GeluTanh if self.precision != Precision::Fp32 => {
-                return (Epilogue::CUBLASLT_EPILOGUE_GELU_BIAS, None);
+                (Epilogue::CUBLASLT_EPILOGUE_GELU_BIAS, Activation::Identity)
             }
-            Activation::Gelu => Some([0.0, 0.0]),
-            _ => activation.gate(),
-        };
-        (Epilogue::CUBLASLT_EPILOGUE_BIAS, gate)
+            _ => (Epilogue::CUBLASLT_EPILOGUE_BIAS, activation),
+        }
     }
 
-    fn mean_of_first(&self, x: &Map, taken: usize) -> Result<Map> {
-        let [samples, rows, columns, pitch] = x.tensor.dims();
-        let out = self.allocate([samples, 1, 1], x.channels)?;
-        self.layer(
-            "mean",
-            samples * pitch / GROUP,
-            &[x.address, out.address],
-            &[pitch / GROUP, rows * columns, taken],
-            &[],
-        )?;
-        Ok(out)
+    /// In place.
+    fn activate(&self, x: Map, activation: Activation) -> Result<Map> {
+        let gate = match activation {
+            Activation::Identity => return Ok(x),
+            Activation::Relu => [-1.0, 0.0],
+            _ => activation.gate().unwrap_or_default(),
+        };
+        self.layer("activate", x.tensor.shape().num_elements() / GROUP, &[x.address], &[], &gate).map(|()| x)
     }
 
     fn bytes(&self, x: &Map) -> usize {
@@ -169,9 +182,11 @@ impl Ops for Kernels {
     type Conv = Layer;
     type Depthwise = Layer;
     type Vector = Buffer;
+    type Order = (Gather, Buffer);
 
     fn prepare_conv(&self, filter: &Filter) -> Result<Layer> {
         let (Dense { weights, bias }, geometry) = (filter.read()?, filter.geometry);
+        let (weights, geometry) = ungrouped(weights, geometry);
         let run = if geometry.inputs < GROUP { geometry.depth() } else { geometry.inputs };
         let mut weights = pad_rows(weights, run, padded(run));
         weights.resize(padded(geometry.outputs) * unfolded_depth(&geometry), 0.0);
@@ -188,21 +203,36 @@ impl Ops for Kernels {
         self.store(&pad_rows(values, channels, padded(channels)))
     }
 
-    fn input(&self, samples: &[Pixels], input: &Input) -> Result<Map> {
-        let [rows, columns] = input.size;
+    fn prepare_gather(&self, gather: Gather) -> Result<(Gather, Buffer)> {
+        Buffer::holding(&self.shared.loading, bytemuck::cast_slice(&gather.sources)).map(|sources| (gather, sources))
+    }
+
+    fn input(
+        &self,
+        samples: &[Pixels],
+        &Input { form, scale, shift, channels }: &Input,
+        frames: Range<usize>,
+    ) -> Result<Map> {
+        let [rows, columns] = form.size();
         let buffers = samples.iter().map(Pixels::held::<Buffer>);
-        assert!(buffers.clone().all(|buffer| buffer.slice.len() == rows * columns * 3));
+        assert!(frames.end <= form.frames() && buffers.clone().all(|buffer| buffer.slice.len() == form.bytes()));
         let addresses: Vec<u64> = buffers.map(|buffer| buffer.address).collect();
         let table = Buffer::holding(&self.shared.stream, bytemuck::cast_slice(&addresses))?;
-        // The one map without padding, which only `unfold_narrow` reads.
-        let out = lock(&self.shared.pool).allocate([samples.len(), rows, columns, 3], 3, self.precision)?;
-        let affine = [input.scale, input.shift].concat();
+        // The one map without padding, which only `unfold_narrow` and `gather` read.
+        let out = lock(&self.shared.pool).allocate(
+            [samples.len() * frames.len(), rows, columns, channels],
+            channels,
+            self.precision,
+        )?;
+        let pixels = frames.len() * rows * columns;
+        let (name, last) =
+            if form.is_sound() { ("normalise_sound", channels) } else { ("normalise", frames.start * rows * columns) };
         self.layer(
-            "normalise",
-            samples.len() * rows * columns,
+            name,
+            samples.len() * pixels,
             &[table.address, out.address],
-            &[rows * columns],
-            &affine,
+            &[pixels, last],
+            &[scale, shift].concat(),
         )?;
         Ok(out)
     }
@@ -217,7 +247,7 @@ impl Ops for Kernels {
         let [samples, rows, columns, _] = x.tensor.dims();
         let out = self.allocate([samples, rows, columns], geometry.outputs)?;
         assert!(residual.is_none_or(|residual| residual.tensor.dims() == out.tensor.dims()));
-        let (epilogue, gate) = self.split(activation);
+        let (epilogue, rest) = self.split(activation);
         let shape = Shape {
             rows: samples * rows * columns,
             columns: padded(geometry.outputs),
@@ -235,10 +265,7 @@ impl Ops for Kernels {
         };
         // SAFETY: the shape is made of the operands' own sizes.
         unsafe { lock(&self.shared.blas).multiply(shape, operands) }?;
-        if let Some(gate) = gate {
-            self.layer("activate", shape.rows * shape.columns / GROUP, &[out.address], &[], &gate)?;
-        }
-        Ok(out)
+        self.activate(out, rest)
     }
 
     fn depthwise(&self, x: &Map, filter: &Layer) -> Result<Map> {
@@ -262,6 +289,48 @@ impl Ops for Kernels {
             &[pitch / GROUP, x.channels, team],
             &[norm.epsilon],
         )?;
+        self.activate(out, norm.activation)
+    }
+
+    fn time_norm(&self, x: Map, norm: &Norm<Self>) -> Result<Map> {
+        let [samples, rows, columns, pitch] = x.tensor.dims();
+        let addresses = [x.address, norm.scale.address, norm.shift.address];
+        self.layer(
+            "time_norm",
+            samples * pitch / GROUP * 32,
+            &addresses,
+            &[pitch / GROUP, rows * columns],
+            &[norm.epsilon],
+        )?;
+        self.activate(x, norm.activation)
+    }
+
+    fn blend(&self, [(a, first), (b, second)]: [(&Map, f32); 2]) -> Result<Map> {
+        let [samples, rows, columns, pitch] = a.tensor.dims();
+        let out = self.allocate([samples, rows, columns], a.channels)?;
+        self.layer(
+            "blend",
+            samples * rows * columns * pitch / GROUP,
+            &[a.address, b.address, out.address],
+            &[],
+            &[first, second],
+        )?;
+        Ok(out)
+    }
+
+    fn gather(&self, x: &Map, (order, sources): &(Gather, Buffer)) -> Result<Map> {
+        let [samples, rows, columns, pitch] = x.tensor.dims();
+        let [samples, rows, columns, channels] = order.shape([samples, rows, columns, x.channels]);
+        let out = self.allocate([samples, rows, columns], channels)?;
+        let integers =
+            [x.channels, pitch, padded(channels), order.unit, order.sources.len() / order.merged, order.merged];
+        self.layer(
+            "gather",
+            samples * rows * columns * padded(channels),
+            &[x.address, sources.address, out.address],
+            &integers,
+            &[],
+        )?;
         Ok(out)
     }
 
@@ -281,30 +350,24 @@ impl Ops for Kernels {
         Ok(out)
     }
 
-    fn mean(&self, x: &Map) -> Result<Map> {
-        let [_, rows, columns, _] = x.tensor.dims();
-        self.mean_of_first(x, rows * columns)
-    }
-
-    fn tokens(&self, x: &Map, table: &Buffer) -> Result<Map> {
+    fn mean(&self, x: &Map, pixels: Range<usize>) -> Result<Map> {
         let [samples, rows, columns, pitch] = x.tensor.dims();
-        let tokens = 1 + rows * columns;
-        let out = self.allocate([samples, 1, tokens], x.channels)?;
-        self.layer(
-            "tokens",
-            samples * tokens * pitch / GROUP,
-            &[x.address, table.address, out.address],
-            &[pitch / GROUP, tokens],
-            &[],
-        )?;
+        let out = self.allocate([samples, 1, 1], x.channels)?;
+        let integers = [pitch / GROUP, rows * columns, pixels.start, pixels.end.min(rows * columns) - pixels.start];
+        self.layer("mean", samples * pitch / GROUP, &[x.address, out.address], &integers, &[])?;
         Ok(out)
     }
 
-    fn first_token(&self, x: &Map) -> Result<Map> {
-        self.mean_of_first(x, 1)
+    fn tokens(&self, x: &Map, table: &Buffer, tokens: usize, lead: usize) -> Result<Map> {
+        let [samples, rows, columns, pitch] = x.tensor.dims();
+        let samples = samples * rows * columns / (tokens - lead);
+        let out = self.allocate([samples, 1, tokens], x.channels)?;
+        let addresses = [x.address, table.address, out.address];
+        self.layer("tokens", samples * tokens * pitch / GROUP, &addresses, &[pitch / GROUP, tokens, lead], &[])?;
+        Ok(out)
     }
 
-    fn attention(&self, qkv: &Map, heads: usize, queries: usize) -> Result<Map> {
+    fn attention(&self, qkv: &Map, heads: usize, queries: usize, bias: Option<Bias<Self>>) -> Result<Map> {
         let ([samples, _, tokens, pitch], width) = (qkv.tensor.dims(), qkv.channels / 3);
         let head_width = width / heads;
         if head_width > MAX_HEAD_WIDTH {
@@ -318,9 +381,20 @@ impl Ops for Kernels {
             unsafe { driver::memset_d8_async(out.address, 0, self.bytes(&out), self.shared.stream.cu_stream()) }
                 .or_fault()?;
         }
-        let (blocks, integers) =
-            (samples * heads * queries.div_ceil(QUERIES_PER_BLOCK), [heads, tokens, queries, pitch, padded(width)]);
-        self.launch(Unit::Attention { head_width }, "attention", blocks, &[qkv.address, out.address], &integers, &[])?;
+        let (table, tables, gates) = bias.map_or((0, 1, None), |bias| (bias.table.address, bias.tables, bias.gates));
+        let (logits, constants) = gates.map_or((0, 0), |(logits, constants)| (logits.address, constants.address));
+        let (blocks, integers) = (
+            samples * heads * queries.div_ceil(QUERIES_PER_BLOCK),
+            [heads, tokens, queries, pitch, padded(width), tables],
+        );
+        self.launch(
+            Unit::Attention { head_width },
+            "attention",
+            blocks,
+            &[qkv.address, out.address, table, logits, constants],
+            &integers,
+            &[],
+        )?;
         Ok(out)
     }
 

@@ -1,21 +1,12 @@
 //! All that is needed to build a model on a device.
 
-use crate::{Architecture, Cost, Network, Result, Weights, cost::Meter};
+use crate::{Architecture, Cost, Input, Network, Result, Weights, cost::Meter};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
     Fp32,
     Fp16,
     Bf16,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Input {
-    /// Height, then width.
-    pub size: [usize; 2],
-    /// A byte `x` of channel `c` becomes `x * scale[c] + shift[c]`.
-    pub scale: [f32; 3],
-    pub shift: [f32; 3],
 }
 
 pub struct Blueprint {
@@ -37,7 +28,8 @@ impl Blueprint {
     }
 
     fn meter(&self, meter: Meter) -> Result<Cost> {
-        Network::load(&meter, self)?.logits(&meter, &[])?;
-        Ok(meter.cost())
+        let network = Network::load(&meter, self)?;
+        network.logits(&meter, &[])?;
+        Ok(Cost { classes: network.classes(), ..meter.cost() })
     }
 }

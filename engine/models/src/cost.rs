@@ -1,8 +1,8 @@
 //! Running a model on shapes alone, to learn what one sample costs before anything is allocated.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, ops::Range};
 
-use crate::{Activation, Filter, Geometry, Input, Norm, Ops, Pixels, Result, require};
+use crate::{Activation, Bias, Dense, Filter, Gather, Geometry, Input, Norm, Ops, Pixels, Result, require};
 
 /// 1 GiB in fp32. ViT-L at 1,024 pixels needs a sixteenth of it.
 const MAX_ACTIVATION: usize = 1 << 28;
@@ -14,6 +14,8 @@ pub struct Cost {
     /// Values in one sample's largest activation.
     pub peak: usize,
     pub filters: Vec<Geometry>,
+    /// The logits that it gives.
+    pub classes: usize,
 }
 
 impl Cost {
@@ -21,6 +23,8 @@ impl Cost {
         self.filters.iter().map(Geometry::weights).sum()
     }
 }
+
+type Shape = [usize; 4];
 
 #[derive(Default)]
 pub(crate) struct Meter {
@@ -38,7 +42,7 @@ impl Meter {
     }
 
     /// Counts an activation, each of whose values takes `products` multiplications.
-    fn produce(&self, shape: [usize; 3], products: usize) -> Result<[usize; 3]> {
+    fn produce(&self, shape: Shape, products: usize) -> Result<Shape> {
         let values = shape.into_iter().fold(1, usize::saturating_mul);
         require!(values > 0, "the input is too small for this architecture; raise `preprocessing.resize`");
         require!(
@@ -53,10 +57,11 @@ impl Meter {
 }
 
 impl Ops for Meter {
-    type Map = [usize; 3];
+    type Map = Shape;
     type Conv = Geometry;
     type Depthwise = Geometry;
     type Vector = ();
+    type Order = Gather;
 
     fn prepare_conv(&self, filter: &Filter) -> Result<Geometry> {
         if self.reads_weights {
@@ -74,54 +79,77 @@ impl Ops for Meter {
         Ok(())
     }
 
-    fn input(&self, _: &[Pixels], input: &Input) -> Result<[usize; 3]> {
-        self.produce([input.size[0], input.size[1], 3], 0)
+    fn prepare_gather(&self, gather: Gather) -> Result<Gather> {
+        Ok(gather)
+    }
+
+    fn prepare_dense(&self, filter: &Filter) -> Result<Dense> {
+        self.prepare_conv(filter).map(|_| Dense::default())
+    }
+
+    fn input(&self, _: &[Pixels], input: &Input, frames: Range<usize>) -> Result<Shape> {
+        let [rows, columns] = input.form.size();
+        self.produce([frames.len(), rows, columns, input.channels], 0)
     }
 
     fn conv(
         &self,
-        &[rows, columns, _]: &[usize; 3],
+        &[samples, rows, columns, _]: &Shape,
         conv: &Geometry,
-        _: Option<&[usize; 3]>,
+        _: Option<&Shape>,
         _: Activation,
-    ) -> Result<[usize; 3]> {
+    ) -> Result<Shape> {
         let [rows, columns] = conv.output_size([rows, columns]);
-        self.produce([rows, columns, conv.outputs], conv.depth())
+        self.produce([samples, rows, columns, conv.outputs], conv.depth())
     }
 
-    fn depthwise(&self, x: &[usize; 3], filter: &Geometry) -> Result<[usize; 3]> {
+    fn depthwise(&self, x: &Shape, filter: &Geometry) -> Result<Shape> {
         self.produce(*x, filter.depth())
     }
 
-    fn layer_norm(&self, x: &[usize; 3], _: &Norm<Self>) -> Result<[usize; 3]> {
+    fn layer_norm(&self, x: &Shape, _: &Norm<Self>) -> Result<Shape> {
         Ok(*x)
     }
 
-    fn max_pool(&self, &[rows, columns, channels]: &[usize; 3]) -> Result<[usize; 3]> {
-        Ok([rows.div_ceil(2), columns.div_ceil(2), channels])
+    fn time_norm(&self, x: Shape, _: &Norm<Self>) -> Result<Shape> {
+        Ok(x)
     }
 
-    fn mean(&self, &[.., channels]: &[usize; 3]) -> Result<[usize; 3]> {
-        Ok([1, 1, channels])
+    fn blend(&self, [(x, _), _]: [(&Shape, f32); 2]) -> Result<Shape> {
+        Ok(*x)
     }
 
-    fn tokens(&self, &[rows, columns, channels]: &[usize; 3], _: &()) -> Result<[usize; 3]> {
-        self.produce([1, 1 + rows * columns, channels], 0)
+    fn gather(&self, x: &Shape, order: &Gather) -> Result<Shape> {
+        self.produce(order.shape(*x), 0)
     }
 
-    fn first_token(&self, x: &[usize; 3]) -> Result<[usize; 3]> {
-        self.mean(x)
+    fn max_pool(&self, &[samples, rows, columns, channels]: &Shape) -> Result<Shape> {
+        Ok([samples, rows.div_ceil(2), columns.div_ceil(2), channels])
     }
 
-    fn attention(&self, &[_, tokens, channels]: &[usize; 3], _: usize, queries: usize) -> Result<[usize; 3]> {
+    fn mean(&self, &[samples, .., channels]: &Shape, _: Range<usize>) -> Result<Shape> {
+        Ok([samples, 1, 1, channels])
+    }
+
+    fn tokens(&self, &[.., channels]: &Shape, _: &(), tokens: usize, _: usize) -> Result<Shape> {
+        self.produce([1, 1, tokens, channels], 0)
+    }
+
+    fn attention(
+        &self,
+        &[samples, _, tokens, channels]: &Shape,
+        _: usize,
+        queries: usize,
+        _: Option<Bias<Self>>,
+    ) -> Result<Shape> {
         require!(
             tokens * tokens <= MAX_ACTIVATION * 2,
             "attention over {tokens} tokens is past the limit; use larger patches"
         );
-        self.produce([1, queries, channels / 3], 2 * tokens)
+        self.produce([samples, 1, queries, channels / 3], 2 * tokens)
     }
 
-    fn read(&self, _: [usize; 3]) -> Result<Vec<f32>> {
+    fn read(&self, _: Shape) -> Result<Vec<f32>> {
         Ok(Vec::new())
     }
 }

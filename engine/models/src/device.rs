@@ -4,7 +4,7 @@ use std::{any::Any, sync::Arc, time::Duration};
 
 use crate::{Blueprint, Cost, Precision, Result};
 
-/// One decoded sample, as `[row, column, channel]` bytes in the memory of the device that made it.
+/// One decoded sample, in a [`crate::Form`], and in the memory of the device that made it.
 #[derive(Clone)]
 pub struct Pixels(Arc<dyn Any + Send + Sync>);
 

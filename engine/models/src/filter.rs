@@ -15,6 +15,8 @@ pub struct Geometry {
     pub kernel: [usize; 2],
     pub stride: [usize; 2],
     pub padding: usize,
+    /// Each group of outputs sees only its own part of the inputs.
+    pub groups: usize,
 }
 
 impl Geometry {
@@ -24,17 +26,17 @@ impl Geometry {
 
     /// Windows that tile the input.
     pub fn patches(inputs: usize, outputs: usize, kernel: [usize; 2]) -> Self {
-        Self { inputs, outputs, kernel, stride: kernel, padding: 0 }
+        Self { inputs, outputs, kernel, stride: kernel, padding: 0, groups: 1 }
     }
 
     /// A square window, centred on each pixel that the stride visits.
     pub fn centred(inputs: usize, outputs: usize, side: usize, stride: usize) -> Self {
-        Self { inputs, outputs, kernel: [side; 2], stride: [stride; 2], padding: side / 2 }
+        Self { inputs, outputs, kernel: [side; 2], stride: [stride; 2], padding: side / 2, groups: 1 }
     }
 
     /// The values that one output is made of.
     pub fn depth(&self) -> usize {
-        self.kernel[0] * self.kernel[1] * self.inputs
+        self.kernel[0] * self.kernel[1] * self.inputs / self.groups
     }
 
     pub fn weights(&self) -> usize {
@@ -51,6 +53,7 @@ impl Geometry {
 }
 
 /// A layer's weights as `[output, row, column, input]`, and its bias.
+#[derive(Default)]
 pub struct Dense {
     pub weights: Vec<f32>,
     pub bias: Vec<f32>,
@@ -61,7 +64,10 @@ pub struct Filter<'a> {
     pub geometry: Geometry,
     /// Stacked along the outputs.
     parts: Vec<Part<'a>>,
+    last: Option<Change<'a>>,
 }
+
+type Change<'a> = Box<dyn Fn(Dense) -> Result<Dense> + 'a>;
 
 struct Part<'a> {
     weight: Stored<'a>,
@@ -90,13 +96,35 @@ impl<'a> Filter<'a> {
         outputs: usize,
         biased: bool,
     ) -> Result<Self> {
-        Self::take(tensors, name, Geometry::linear(inputs, outputs), &[outputs, inputs], biased)
+        // Some libraries keep a linear layer as a convolution of one pixel.
+        let axes = if tensors.side(&format!("{name}.weight"), 3).is_ok() { 4 } else { 2 };
+        Self::take(tensors, name, Geometry::linear(inputs, outputs), &[outputs, inputs, 1, 1][..axes], biased)
     }
 
     fn take(tensors: &Inventory<'a>, name: &str, geometry: Geometry, shape: &[usize], biased: bool) -> Result<Self> {
-        let weight = tensors.take(format!("{name}.weight"), shape)?;
-        let bias = biased.then(|| tensors.take(format!("{name}.bias"), &[geometry.outputs])).transpose()?;
-        Ok(Self { geometry, parts: vec![Part { weight, bias, fold: Fold::Constant(1.0) }] })
+        Self::shaped(tensors, format!("{name}.weight"), biased.then(|| format!("{name}.bias")), geometry, shape)
+    }
+
+    /// The weights' axes are the outputs, the inputs and then the taps, however `shape` divides those.
+    pub(crate) fn shaped(
+        tensors: &Inventory<'a>,
+        weight: String,
+        bias: Option<String>,
+        geometry: Geometry,
+        shape: &[usize],
+    ) -> Result<Self> {
+        let weight = tensors.take(weight, shape)?;
+        let bias = bias.map(|bias| tensors.take(bias, &[geometry.outputs])).transpose()?;
+        Ok(Self { geometry, parts: vec![Part { weight, bias, fold: Fold::Constant(1.0) }], last: None })
+    }
+
+    pub(crate) fn made(geometry: Geometry, make: impl Fn() -> Result<Dense> + 'a) -> Self {
+        Self { geometry, parts: Vec::new(), last: None }.then(move |_| make())
+    }
+
+    /// Changes the weights once they are read.
+    pub(crate) fn then(self, change: impl Fn(Dense) -> Result<Dense> + 'a) -> Self {
+        Self { last: Some(Box::new(change)), ..self }
     }
 
     pub(crate) fn times(self, factor: f64) -> Self {
@@ -128,13 +156,13 @@ impl<'a> Filter<'a> {
     }
 
     pub fn read(&self) -> Result<Dense> {
-        let mut dense = self.parts[0].read(&self.geometry)?;
-        for part in &self.parts[1..] {
+        let mut dense = self.parts.first().map(|part| part.read(&self.geometry)).transpose()?.unwrap_or_default();
+        for part in self.parts.iter().skip(1) {
             let Dense { weights, bias } = part.read(&self.geometry)?;
             dense.weights.extend(weights);
             dense.bias.extend(bias);
         }
-        Ok(dense)
+        if let Some(change) = &self.last { change(dense) } else { Ok(dense) }
     }
 }
 
@@ -144,12 +172,12 @@ impl Part<'_> {
         let outputs = weights.len() / depth;
         let mut bias = self.bias.as_ref().map_or(Ok(vec![0.0; outputs]), Stored::read)?;
 
-        let taps = depth / geometry.inputs;
+        let (taps, inputs) = (geometry.kernel[0] * geometry.kernel[1], geometry.inputs / geometry.groups);
         if taps > 1 {
             let mut stored = vec![0.0; depth];
             for filter in weights.chunks_exact_mut(depth) {
                 stored.copy_from_slice(filter);
-                for (tap, inputs) in filter.chunks_exact_mut(geometry.inputs).enumerate() {
+                for (tap, inputs) in filter.chunks_exact_mut(inputs).enumerate() {
                     inputs.iter_mut().zip(stored[tap..].iter().step_by(taps)).for_each(|(to, from)| *to = *from);
                 }
             }
@@ -189,4 +217,16 @@ impl Dense {
         let taps = self.weights.len() / self.bias.len();
         (0..taps).flat_map(|tap| self.weights[tap..].iter().step_by(taps)).copied().collect()
     }
+}
+
+/// Keeps several sums apart, so that it compiles to SIMD.
+#[inline]
+pub fn dot(a: &[f32], b: &[f32]) -> f32 {
+    const LANES: usize = 8;
+    let ((whole_a, rest_a), (whole_b, rest_b), mut sums) =
+        (a.as_chunks::<LANES>(), b.as_chunks::<LANES>(), [0.0; LANES]);
+    for (a, b) in whole_a.iter().zip(whole_b) {
+        sums = std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
+    }
+    sums.iter().copied().chain(rest_a.iter().zip(rest_b).map(|(a, b)| a * b)).sum()
 }

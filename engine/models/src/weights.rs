@@ -1,6 +1,6 @@
 //! Tensors in a safetensors file, read one at a time.
 
-use std::{cell::RefCell, collections::BTreeSet, fs::File, ops::Range, os::unix::fs::FileExt};
+use std::{cell::RefCell, collections::BTreeSet, fs::File, ops::Range, os::unix::fs::FileExt, rc::Rc};
 
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 use safetensors::{
@@ -38,7 +38,8 @@ impl Weights {
     }
 
     pub(crate) fn inventory(&self) -> Inventory<'_> {
-        Inventory { weights: self, unused: RefCell::new(self.metadata.offset_keys().into_iter().collect()) }
+        let names = Rc::new(BTreeSet::from_iter(self.metadata.offset_keys()));
+        Inventory { weights: self, prefix: String::new(), unused: Rc::new(RefCell::new((*names).clone())), names }
     }
 }
 
@@ -83,17 +84,60 @@ pub(crate) fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> Result<()>
 /// Hands out tensors, and remembers which nobody asked for.
 pub(crate) struct Inventory<'a> {
     weights: &'a Weights,
-    unused: RefCell<BTreeSet<String>>,
+    /// Goes before every name that is asked for.
+    prefix: String,
+    names: Rc<BTreeSet<String>>,
+    unused: Rc<RefCell<BTreeSet<String>>>,
 }
 
 impl<'a> Inventory<'a> {
+    /// The same tensors, by their names below a prefix.
+    pub fn under(&self, prefix: &str) -> Result<Self> {
+        let prefix = if prefix.is_empty() { String::new() } else { format!("{}.", prefix.trim_end_matches('.')) };
+        let example = self.names.first().map_or("none", String::as_str);
+        require!(
+            self.has_any(&prefix),
+            "the backbone's tensors are missing: no name begins with {prefix:?}, and the first is {example:?}"
+        );
+        Ok(Self { weights: self.weights, prefix, names: self.names.clone(), unused: self.unused.clone() })
+    }
+
+    fn starting(&self, start: &str) -> impl Iterator<Item = &String> {
+        let start = format!("{}{start}", self.prefix);
+        self.names.range(start.clone()..).take_while(move |name| name.starts_with(&start))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.names.contains(&format!("{}{name}", self.prefix))
+    }
+
+    pub fn has_any(&self, start: &str) -> bool {
+        self.starting(start).next().is_some()
+    }
+
+    fn find(&self, name: &str) -> Result<(String, &'a TensorInfo)> {
+        let whole = format!("{}{name}", self.prefix);
+        if let Some(info) = self.weights.metadata.info(&whole) {
+            return Ok((whole, info));
+        }
+        Err(Fault::Broken(match self.unused.borrow().iter().find(|other| other.ends_with(&format!(".{name}"))) {
+            Some(other) => format!(
+                "the tensor {whole} is missing, and there is {other:?}; correct the names, or `architecture.prefix`"
+            ),
+            None => format!("the tensor {whole} is missing; the weights must be those of the model in config.json"),
+        }))
+    }
+
+    pub fn side(&self, name: &str, axis: usize) -> Result<usize> {
+        let (name, TensorInfo { shape, .. }) = self.find(name)?;
+        let side = shape.get(axis).copied().filter(|_| !shape.contains(&0));
+        side.ok_or_else(|| {
+            Fault::Broken(format!("the tensor {name} has the shape {shape:?}, which is not its layer's"))
+        })
+    }
+
     pub fn take(&self, name: String, shape: &[usize]) -> Result<Stored<'a>> {
-        let missing = || {
-            Fault::Broken(format!(
-                "the tensor {name} is missing; the weights must be those of the model in config.json"
-            ))
-        };
-        let info = self.weights.metadata.info(&name).ok_or_else(missing)?;
+        let (name, info) = self.find(&name)?;
         require!(
             info.shape == shape,
             "the tensor {name} has the shape {:?}, and config.json implies {shape:?}",
@@ -103,16 +147,20 @@ impl<'a> Inventory<'a> {
         require!(shape.iter().product::<usize>() <= MAX_VALUES, "the tensor {name} has more than {MAX_VALUES} values");
         let is_float = matches!(info.dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16);
         require!(is_float, "the tensor {name} is stored as {}; use F32, F16 or BF16", info.dtype);
-        self.ignore(&name);
+        self.unused.borrow_mut().remove(&name);
         Ok(Stored { weights: self.weights, info, name })
     }
 
     pub fn ignore(&self, name: &str) {
-        self.unused.borrow_mut().remove(name);
+        self.unused.borrow_mut().remove(&format!("{}{name}", self.prefix));
+    }
+
+    pub fn ignore_all(&self, start: &str) {
+        self.starting(start).for_each(|name| _ = self.unused.borrow_mut().remove(name));
     }
 
     pub fn finish(self) -> Result<()> {
-        let unused = self.unused.into_inner();
+        let unused = self.unused.take();
         match unused.first() {
             Some(name) => Err(Fault::Broken(format!(
                 "the model has no use for {} of the tensors, such as {name:?}; remove them",

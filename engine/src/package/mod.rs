@@ -4,12 +4,13 @@
 
 mod contents;
 mod pack;
+mod preprocessing;
 mod settings;
 
 use std::path::Path;
 
 use regnal_events::gas::{Lane, Limits};
-use regnal_models::{Architecture, Blueprint, Cost, Weights, require};
+use regnal_models::{Blueprint, Cost, Weights, require};
 
 pub use self::pack::{file_hash, pack};
 use self::{contents::Contents, settings::Settings};
@@ -55,50 +56,32 @@ impl Package {
                 settings.weights_file
             )));
         }
-        if settings.lane != Lane::Image {
-            return Err(Fault::Unsupported(format!(
-                "this release runs image models only, and this one is for {}",
-                settings.lane
-            )));
-        }
-        if settings.declares_architecture {
-            return Err(Fault::Unsupported(
-                "this release does not read the `architecture` block; use a stock Transformers classifier".into(),
-            ));
-        }
+        let (size, side) = (settings.input.form.size(), limits.input_side);
+        let longest = if settings.input.form.is_sound() { usize::MAX } else { side };
         require!(
-            !contents.has("model.py"),
-            "it has a model.py, which is never run; remove it if config.json names a stock classifier"
-        );
-        let config = contents.json("config.json")?;
-        let architecture = Architecture::parse(
-            config.ok_or_else(|| Fault::Broken("it has no config.json; save the model with Transformers".into()))?,
-        )?;
-
-        let (classes, side) = (architecture.classes, limits.input_side);
-        require!(classes <= MAX_CLASSES, "its head has {classes} classes, and the limit is {MAX_CLASSES}");
-        if let Some(stated) = settings.classes {
-            require!(
-                stated == classes,
-                "`model.num_classes` is {stated}, but config.json has {classes} labels; make them equal"
-            );
-        }
-        let size = settings.input.size;
-        require!(
-            size.iter().all(|length| (1..=side).contains(length)),
+            size.iter().all(|length| (1..=longest).contains(length)),
             "its input is {size:?} pixels, and a side must be 1 to {side}"
         );
 
         let (file, range) = contents.locate(&settings.weights_file)?;
         let blueprint = Blueprint {
-            architecture,
+            architecture: settings.architecture,
             input: settings.input,
             precision: settings.precision,
             weights: Weights::open(file, range)?,
         };
+        let cost = blueprint.cost()?;
+        let classes = cost.classes;
+        require!(classes <= MAX_CLASSES, "its head has {classes} classes, and the limit is {MAX_CLASSES}");
+        if let Some(stated) = settings.classes {
+            require!(
+                stated == classes,
+                "`model.num_classes` is {stated}, but its head has {classes} labels; make them equal"
+            );
+        }
         let name =
             settings.name.as_deref().unwrap_or(label).chars().filter(|c| !c.is_control()).take(MAX_NAME).collect();
-        Ok(Self { name, lane: settings.lane, cost: blueprint.cost()?, blueprint })
+        Ok(Self { name, lane: settings.lane, cost, blueprint })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reading and decoding samples. Each is decoded once, and fitted to every size that a model wants.
+//! Reading and decoding samples. Each is decoded once, and brought to every form that a model wants.
 
 use std::{
     sync::Mutex,
@@ -8,19 +8,23 @@ use std::{
 
 use crossbeam_channel::{Sender, bounded};
 use regnal_events::Digest;
-use regnal_models::Pixels;
+use regnal_models::{Form, Pixels};
 
 use super::SampleCache;
-use crate::{Manifest, Result, decode, host, suite::Span};
+use crate::{
+    Fault, Manifest, Result, host,
+    media::{Transcoder, shape},
+    suite::Span,
+};
 
 /// Samples travel in groups, so that threads do not wake one another for each thumbnail.
-pub const GROUP: usize = 16;
+const GROUP: usize = 16;
 const GROUP_BYTES: usize = 512 << 10;
 const READERS: usize = 4;
 
 pub struct Decoded {
     pub sample: usize,
-    /// One for each size, or none if the sample is undecodable.
+    /// One for each form, or none if the sample is undecodable.
     pub fitted: Vec<Fitted>,
     pub took: Duration,
 }
@@ -34,18 +38,28 @@ type Encoded = (usize, Vec<u8>);
 
 pub struct Feed<'a> {
     pub manifest: &'a Manifest,
-    pub sizes: &'a [[usize; 2]],
+    pub forms: &'a [Form],
+    pub transcoder: &'a dyn Transcoder,
     pub cache: Option<&'a SampleCache>,
     pub is_wanted: &'a (dyn Fn() -> bool + Sync),
     pub fail: &'a (dyn Fn(Result<()>) + Sync),
 }
 
 impl Feed<'_> {
+    /// Of one sample, in all its forms.
+    pub fn bytes(&self) -> usize {
+        self.forms.iter().map(|form| form.bytes()).sum()
+    }
+
+    pub fn group(&self) -> usize {
+        if matches!(self.forms, [Form::Picture(_), ..]) { GROUP } else { 1 }
+    }
+
     pub fn run(&self, samples: &[usize], decoded: Sender<Vec<Decoded>>) {
         let (mut kept, mut unread) = (Vec::new(), Vec::new());
         for &sample in samples {
-            let find = |size: &_| self.cache?.get(self.manifest.samples[sample].digest, *size).map(Fitted::Kept);
-            match self.sizes.iter().map(find).collect() {
+            let find = |form: &_| self.cache?.get(self.manifest.samples[sample].digest, *form).map(Fitted::Kept);
+            match self.forms.iter().map(find).collect() {
                 Some(fitted) => kept.push(Decoded { sample, fitted, took: Duration::ZERO }),
                 None => unread.push(sample),
             }
@@ -75,8 +89,8 @@ impl Feed<'_> {
         for span in spans.take_while(|_| (self.is_wanted)()) {
             self.manifest.read(span, |sample, bytes| {
                 group.push((sample, bytes));
-                let is_full =
-                    group.len() == GROUP || group.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() >= GROUP_BYTES;
+                let is_full = group.len() == self.group()
+                    || group.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() >= GROUP_BYTES;
                 !is_full || (encoded.send(std::mem::take(&mut group)).is_ok() && (self.is_wanted)())
             })?;
         }
@@ -93,10 +107,10 @@ impl Feed<'_> {
                 "it has changed since its samples were frozen; restore it, or open a new benchmark version",
             ));
         }
-        let fitted = decode(&bytes)
-            .iter()
-            .flat_map(|image| self.sizes.iter().map(|size| Fitted::Fresh(image.fit(*size))))
-            .collect();
+        let fitted = match shape(&bytes, self.forms, self.transcoder) {
+            Err(Fault::Broken(_)) => Vec::new(),
+            shaped => shaped?.into_iter().map(Fitted::Fresh).collect(),
+        };
         Ok(Decoded { sample, fitted, took: start.elapsed() })
     }
 }

@@ -23,13 +23,17 @@ use crossbeam_channel::bounded;
 use rayon::prelude::*;
 use regnal_models::{Device, Pixels};
 
-use self::feed::{Decoded, Feed, Fitted, GROUP};
+use self::feed::{Decoded, Feed, Fitted};
 pub use self::{run::Run, sample_cache::SampleCache};
-use crate::{Fault, Manifest, Progress, Result};
+use crate::{Fault, Manifest, Progress, Result, media::Transcoder};
+
+/// A batch of long videos would otherwise take gigabytes.
+const CHUNK_BYTES: usize = 256 << 20;
 
 /// An error is a failure of the whole pass, and ours.
 pub fn run(
     device: &dyn Device,
+    transcoder: &dyn Transcoder,
     manifest: &Manifest,
     runs: &[Run],
     cache: Option<&SampleCache>,
@@ -42,16 +46,18 @@ pub fn run(
     if wanted.is_empty() {
         return Ok(());
     }
-    let sizes: Vec<[usize; 2]> = live().map(Run::size).collect::<BTreeSet<_>>().into_iter().collect();
+    let forms = Vec::from_iter(BTreeSet::from_iter(live().map(Run::form)));
     let capacity = device.capacity();
-    let chunk = live().map(Run::batch).max().unwrap_or(1).min(wanted.len().div_ceil(capacity.lanes));
-    let group_bytes = GROUP * sizes.iter().map(|[rows, columns]| rows * columns * 3).sum::<usize>();
 
     let failure = OnceLock::new();
     let fail = |result: Result<()>| _ = result.map_err(|fault| failure.set(fault));
     let is_wanted = || failure.get().is_none() && live().next().is_some();
-    let (decoded, to_run) = bounded((capacity.queue_bytes / group_bytes).max(1));
-    let feed = Feed { manifest, sizes: &sizes, cache, is_wanted: &is_wanted, fail: &fail };
+
+    let feed = Feed { manifest, forms: &forms, transcoder, cache, is_wanted: &is_wanted, fail: &fail };
+
+    let chunk = live().map(Run::batch).max().unwrap_or(1).min(wanted.len().div_ceil(capacity.lanes));
+    let chunk = chunk.min(CHUNK_BYTES.div_ceil(feed.bytes()));
+    let (decoded, to_run) = bounded((capacity.queue_bytes / (feed.group() * feed.bytes())).max(1));
     let queue = Mutex::new(to_run.into_iter().flatten());
 
     thread::scope(|scope| {
@@ -84,27 +90,27 @@ fn run_chunk(device: &dyn Device, feed: &Feed, runs: &[Run], mut chunk: Vec<Deco
     for skipped in chunk.extract_if(.., |decoded| decoded.fitted.is_empty()) {
         runs.iter().for_each(|run| run.skip(skipped.sample));
     }
-    for (index, size) in feed.sizes.iter().enumerate() {
+    for (index, form) in feed.forms.iter().enumerate() {
         let pixels = upload(device, feed, &mut chunk, index)?;
-        for run in runs.iter().filter(|run| run.size() == *size) {
+        for run in runs.iter().filter(|run| run.form() == *form) {
             run.infer(chunk.iter().map(|decoded| decoded.sample).zip(&pixels));
         }
     }
     Ok(Progress::Ran { samples, decode, inference: start.elapsed() })
 }
 
-/// The chunk at one of its sizes, on the device.
-fn upload(device: &dyn Device, feed: &Feed, chunk: &mut [Decoded], size: usize) -> Result<Vec<Pixels>> {
-    let fresh = chunk.iter_mut().filter_map(|decoded| match &mut decoded.fitted[size] {
+/// The chunk in one of its forms, on the device.
+fn upload(device: &dyn Device, feed: &Feed, chunk: &mut [Decoded], form: usize) -> Result<Vec<Pixels>> {
+    let fresh = chunk.iter_mut().filter_map(|decoded| match &mut decoded.fitted[form] {
         Fitted::Fresh(bytes) => Some(std::mem::take(bytes)),
         Fitted::Kept(_) => None,
     });
     let mut uploaded = device.upload(fresh.collect())?.into_iter();
-    let place = |decoded: &Decoded| match &decoded.fitted[size] {
+    let place = |decoded: &Decoded| match &decoded.fitted[form] {
         Fitted::Kept(pixels) => Some(pixels.clone()),
         Fitted::Fresh(_) => uploaded.next().inspect(|pixels| {
             feed.cache.inspect(|cache| {
-                cache.keep(feed.manifest.samples[decoded.sample].digest, feed.sizes[size], pixels.clone())
+                cache.keep(feed.manifest.samples[decoded.sample].digest, feed.forms[form], pixels.clone())
             });
         }),
     };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use regnal_events::gas::{Output, metrics};
-use regnal_models::{Device, Model, Pixels, require};
+use regnal_models::{Device, Form, Model, Pixels, require};
 
 use crate::{Fault, Manifest, Result, Task, output_cache::OutputCache};
 
@@ -61,8 +61,8 @@ impl<'a> Run<'a> {
         self.state.lock().expect("a panic ends the pass")
     }
 
-    pub fn size(&self) -> [usize; 2] {
-        self.task.package.blueprint.input.size
+    pub fn form(&self) -> Form {
+        self.task.package.blueprint.input.form
     }
 
     pub fn batch(&self) -> usize {

@@ -2,12 +2,12 @@
 
 use quick_cache::{Weighter, sync::Cache};
 use regnal_events::Digest;
-use regnal_models::Pixels;
+use regnal_models::{Form, Pixels};
 
 /// What an entry costs besides its pixels.
 const OVERHEAD_BYTES: usize = 256;
 
-type Key = (Digest, [usize; 2]);
+type Key = (Digest, Form);
 
 /// A window larger than the budget is read in a cycle, which would defeat a cache that drops the
 /// least recently used. This one resists scans, and so keeps part of the window.
@@ -17,23 +17,23 @@ pub struct SampleCache(Cache<Key, Pixels, BySize>);
 struct BySize;
 
 impl Weighter<Key, Pixels> for BySize {
-    fn weight(&self, (_, [rows, columns]): &Key, _: &Pixels) -> u64 {
-        (rows * columns * 3 + OVERHEAD_BYTES) as u64
+    fn weight(&self, (_, form): &Key, _: &Pixels) -> u64 {
+        (form.bytes() + OVERHEAD_BYTES) as u64
     }
 }
 
 impl SampleCache {
     pub fn new(budget_bytes: u64) -> Self {
         // The estimate sets the number of shards, each of which must have room for large samples.
-        Self(Cache::with_weighter((budget_bytes >> 20) as usize + 1, budget_bytes, BySize))
+        Self(Cache::with_weighter((budget_bytes >> 23) as usize + 1, budget_bytes, BySize))
     }
 
-    pub fn get(&self, sample: Digest, size: [usize; 2]) -> Option<Pixels> {
-        self.0.get(&(sample, size))
+    pub fn get(&self, sample: Digest, form: Form) -> Option<Pixels> {
+        self.0.get(&(sample, form))
     }
 
-    pub fn keep(&self, sample: Digest, size: [usize; 2], pixels: Pixels) {
-        self.0.insert((sample, size), pixels);
+    pub fn keep(&self, sample: Digest, form: Form, pixels: Pixels) {
+        self.0.insert((sample, form), pixels);
     }
 
     pub fn clear(&self) {

@@ -3,20 +3,24 @@
 //! Files and items are ranked by a hash of the seed and their names. So a draw does not depend on
 //! the order of a listing, and the exam's samples tend to be among the full run's.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use regnal_events::{
-    Digest,
+    Digest, Time,
     gas::{Draw, Group},
 };
-use walkdir::WalkDir;
 
-use super::{Container, Dataset, Format, Suite};
-use crate::{Fault, Manifest, Result, Sample, host, manifest::Drawn};
+use super::{Container, Dataset, Remote, Store, Suite, files::Entry, station};
+use crate::{Fault, Manifest, Result, Sample, host, manifest::Drawn, media::Transcoder};
 
 const DEFAULT_ARCHIVES: usize = 5;
 const DEFAULT_MEDIA: usize = 100;
+/// A host's archives are opened this many at a time, until they hold so many times the samples wanted.
+const ARCHIVES_AT_ONCE: usize = 5;
+const PLENTY: usize = 10;
+/// Most of a draw from a host is waiting.
+const FETCHERS: usize = 16;
 
 #[derive(Clone, Copy)]
 struct Quota {
@@ -25,14 +29,45 @@ struct Quota {
     cap: usize,
 }
 
+/// What a draw needs besides its suite.
+pub struct Supply<'a> {
+    pub store: &'a Store,
+    pub remote: &'a dyn Remote,
+    pub transcoder: &'a dyn Transcoder,
+    /// It chooses GAS-Station's week.
+    pub now: Time,
+}
+
 /// A file of a dataset, with its items in order of rank.
-struct Listed {
-    container: Container,
-    items: Vec<(Digest, u64)>,
+pub(super) struct Listed {
+    pub entry: Entry,
+    pub items: Vec<(Digest, u64)>,
 }
 
 impl Suite {
-    pub fn freeze(&self, draw: &Draw, seed: Digest) -> Result<Manifest> {
+    /// Every sample is then on this machine. One dataset that cannot be read fails the whole draw.
+    pub fn freeze(&self, draw: &Draw, seed: Digest, supply: &Supply) -> Result<Manifest> {
+        let is_hosted = self
+            .datasets
+            .iter()
+            .any(|dataset| dataset.modality == draw.lane && matches!(dataset.source(), Ok(Some(_))));
+        if is_hosted || draw.full.aug_per_dataset > 0 {
+            supply.store.reserve()?;
+        }
+        let mut manifest = if is_hosted {
+            let fetchers = rayon::ThreadPoolBuilder::new().num_threads(FETCHERS).build();
+            fetchers.map_err(|error| Fault::Host(error.to_string()))?.install(|| self.draw(draw, seed, supply))
+        } else {
+            self.draw(draw, seed, supply)
+        }?;
+        manifest.hash_samples()?;
+        let (empty, containers) = (Digest::of([]), &manifest.containers);
+        manifest.samples.retain(|sample| sample.digest != empty || !containers[sample.container].format.has_blanks());
+        manifest.add_damaged(draw, supply)?;
+        Ok(manifest)
+    }
+
+    fn draw(&self, draw: &Draw, seed: Digest, supply: &Supply) -> Result<Manifest> {
         let datasets: Vec<&Dataset> = self.datasets.iter().filter(|dataset| dataset.modality == draw.lane).collect();
         if datasets.is_empty() {
             return Err(host(&self.path, format_args!("no dataset has `modality: {}`", draw.lane)));
@@ -59,133 +94,94 @@ impl Suite {
                 cap: caps[1],
             };
             let for_full = Quota { archives, media, cap: caps[0] };
-            let files = self.list(dataset, &Manifest::seed_of(&seed, &dataset.name), for_full, for_exam.cap)?;
-            Ok((
-                Drawn { name: dataset.name.clone(), label },
-                [for_full, for_exam].map(|quota| choose(&files, quota)),
-                files,
-            ))
+            let files = self.list(dataset, &Manifest::seed_of(&seed, &dataset.name), for_full, for_exam.cap, supply)?;
+            Ok((Drawn { name: dataset.name.clone(), label }, secure(&files, [for_full, for_exam], supply.store)?))
         };
-        let named = |dataset: &&Dataset| {
-            sample(dataset)
-                .map_err(|fault: Fault| host(&self.path, format_args!("dataset {:?}: {fault}", dataset.name)))
-        };
-
-        let mut manifest =
-            Manifest { seed, classes: draw.full.classes.clone(), ..Manifest::default() }.beside(&self.path);
-        for (dataset, (drawn, [full, exam], files)) in
-            datasets.par_iter().map(named).collect::<Result<Vec<_>>>()?.into_iter().enumerate()
-        {
-            let mut chosen = BTreeMap::<_, Sample>::new();
-            full.into_iter().for_each(|place| chosen.entry(place).or_default().in_full = true);
-            exam.into_iter().for_each(|place| chosen.entry(place).or_default().in_exam = true);
-            let mut last = None;
-            for ((file, item), sample) in chosen {
-                if last.replace(file) != Some(file) {
-                    let Container { path, format } = files[file].container.clone();
-                    manifest
-                        .containers
-                        .push(Container { path: path.strip_prefix(&manifest.root).unwrap_or(&path).into(), format });
-                }
-                manifest.samples.push(Sample { dataset, container: manifest.containers.len() - 1, item, ..sample });
-            }
-            manifest.datasets.push(drawn);
+        let drawn: Vec<Result<_>> = datasets.par_iter().map(|dataset| sample(dataset)).collect();
+        let faults = drawn
+            .iter()
+            .zip(&datasets)
+            .filter_map(|(drawn, dataset)| Some(format!("dataset {:?}: {}", dataset.name, drawn.as_ref().err()?)));
+        if let faults @ [_, ..] = Vec::from_iter(faults).as_slice() {
+            return Err(host(&self.path, faults.join("\n")));
         }
-        manifest.hash_samples()?;
-        // A row without an image is no sample, and so no skip either.
-        let (empty, containers) = (Digest::of([]), &manifest.containers);
-        manifest.samples.retain(|sample| {
-            sample.digest != empty || !matches!(containers[sample.container].format, Format::Parquet { .. })
-        });
+
+        let mut manifest = Manifest { seed, classes: draw.full.classes.clone(), ..Manifest::default() }
+            .beside(&self.path, supply.store.dir());
+        for (drawn, samples) in drawn.into_iter().flatten() {
+            manifest.add(drawn, samples);
+        }
         Ok(manifest)
     }
 
     /// The files that a draw can reach, in order of rank.
-    fn list(&self, dataset: &Dataset, seed: &Digest, quota: Quota, exam_cap: usize) -> Result<Vec<Listed>> {
+    fn list(
+        &self,
+        dataset: &Dataset,
+        seed: &Digest,
+        quota: Quota,
+        exam_cap: usize,
+        supply: &Supply,
+    ) -> Result<Vec<Listed>> {
+        let (mut entries, cap) = (self.entries(dataset, supply.remote)?, quota.cap.max(exam_cap).max(1));
+        if Group::of_dataset(&dataset.name) == Group::Gasstation
+            && let Some(week) = station::latest_week(&entries, supply.now)
+        {
+            if let Some(listed) = station::newest(&week, dataset, cap, supply.store)? {
+                listed
+                    .is_empty()
+                    .then(|| tracing::warn!("{} has had no media for five weeks, and gives no samples", dataset.name));
+                return Ok(listed);
+            }
+            entries = week;
+        }
         let rank = |file: &str, item: &str| Digest::of_parts(&[&seed.0, file.as_bytes(), item.as_bytes()]);
-        let mut files = self.files(dataset)?;
-        files.sort_by_cached_key(|(name, ..)| rank(name, ""));
-        let is_loose = files.first().is_some_and(|(.., format)| *format == Format::Media);
-        files.truncate(if is_loose {
-            quota.archives.saturating_mul(quota.media).min(quota.cap.max(exam_cap)).max(1)
-        } else {
-            quota.archives
-        });
+        let mut entries = dataset.of_one_form(entries)?;
+        entries.sort_by_cached_key(|entry| rank(&entry.name, ""));
+        let is_loose = entries.first().is_some_and(|entry| entry.format.is_loose());
+        entries.truncate(if is_loose { quota.archives.saturating_mul(quota.media).min(cap) } else { quota.archives });
 
-        let open = |(name, path, format): (String, PathBuf, Format)| {
-            let (container, items) = Container::list(path, format, dataset)?;
-            let mut items: Vec<_> = items.into_iter().map(|(item, id)| (rank(&name, &id), item)).collect();
+        let open = |entry: &Entry| {
+            let mut entry = entry.clone();
+            let mut items = Vec::from_iter(
+                entry.list(dataset, supply.store)?.into_iter().map(|(item, id)| (rank(&entry.name, &id), item)),
+            );
             items.sort_unstable();
-            items.truncate(quota.media);
-            Ok(Listed { container, items })
+            items.truncate(quota.media.min(cap * PLENTY));
+            Ok(Listed { entry, items })
         };
-        let listed = files.into_par_iter().map(open).collect::<Result<Vec<_>>>()?;
-        if listed.iter().all(|file| file.items.is_empty()) {
-            return Err(Fault::Host("it has no images, loose or in parquet, zip, tar or tar.gz; check its `path`, `source_format` and filters".into()));
+        let mut listed: Vec<Listed> = Vec::new();
+        let count = |listed: &[Listed]| listed.iter().map(|file| file.items.len()).sum::<usize>();
+        for some in entries.chunks(if is_loose || dataset.source()?.is_none() { usize::MAX } else { ARCHIVES_AT_ONCE })
+        {
+            if count(&listed) < cap * PLENTY {
+                listed.extend(some.par_iter().map(open).collect::<Result<Vec<_>>>()?);
+            }
+        }
+        if count(&listed) == 0 {
+            return Err(Fault::Host(format!(
+                "it has no {} files, loose or in parquet, zip, tar or tar.gz; check its `path`, `source_format` and filters",
+                dataset.modality
+            )));
         }
         Ok(listed)
     }
-
-    /// The dataset's files of one form, each with its name inside the dataset.
-    fn files(&self, dataset: &Dataset) -> Result<Vec<(String, PathBuf, Format)>> {
-        let source = dataset.source.as_deref().unwrap_or("huggingface");
-        if !source.trim().eq_ignore_ascii_case("local") {
-            return Err(Fault::Host(format!(
-                "this release reads no {source} datasets; for files on this machine, set `source: local`"
-            )));
-        }
-        let root = self.path.with_file_name("").join(&dataset.path);
-        let mut files = Vec::new();
-        for entry in WalkDir::new(&root)
-            .follow_links(true)
-            .into_iter()
-            .filter_entry(|entry| entry.depth() == 0 || !is_clutter(&entry.file_name().to_string_lossy()))
-        {
-            let entry = entry.map_err(|error| Fault::Host(format!("{error}; `path` is relative to the suite file")))?;
-            let inside = entry
-                .path()
-                .strip_prefix(&root)
-                .ok()
-                .filter(|_| entry.depth() > 0)
-                .unwrap_or(entry.file_name().as_ref());
-            let name = inside.to_string_lossy().into_owned();
-            let mentions = |parts: &Vec<String>| parts.iter().any(|part| name.contains(part));
-            let is_wanted = dataset.include_paths.as_ref().is_none_or(|parts| parts.is_empty() || mentions(parts))
-                && !dataset.exclude_paths.as_ref().is_some_and(mentions);
-            if let Some(format) = Format::of(&name).filter(|_| is_wanted && entry.file_type().is_file()) {
-                files.push((name, entry.into_path(), format));
-            }
-        }
-
-        let form = match dataset.source_format.as_deref().map(|stated| stated.trim().trim_start_matches('.')) {
-            None | Some("") => match files.iter().find(|(.., format)| !format.is_like(&files[0].2)) {
-                Some((other, ..)) => {
-                    return Err(Fault::Host(format!(
-                        "it has both {:?} and {other:?}; choose a form with `source_format`",
-                        files[0].0
-                    )));
-                }
-                None => return Ok(files),
-            },
-            Some(stated) => {
-                let unknown = || {
-                    Fault::Host(format!(
-                        "`source_format` is {stated:?}; use parquet, zip, tar, tar.gz, tgz or an image extension"
-                    ))
-                };
-                Format::of(&format!(".{stated}")).ok_or_else(unknown)?
-            }
-        };
-        files.retain(|(.., format)| format.is_like(&form));
-        Ok(files)
-    }
 }
 
-/// What file managers and tools leave among people's files.
-pub(crate) fn is_clutter(name: &str) -> bool {
-    name.split('/').any(|part| {
-        (part.starts_with('.') && part != "." && part != "..") || part == "__MACOSX" || part == "__pycache__"
-    })
+/// The samples of the full run and of the exam, in the order in which they are stored.
+fn secure(files: &[Listed], [full, exam]: [Quota; 2], store: &Store) -> Result<Vec<(Container, Sample)>> {
+    let mut chosen = BTreeMap::<_, Sample>::new();
+    choose(files, full).into_iter().for_each(|place| chosen.entry(place).or_default().in_full = true);
+    choose(files, exam).into_iter().for_each(|place| chosen.entry(place).or_default().in_exam = true);
+    let of_file = |chosen: &[((usize, u64), Sample)]| {
+        let places =
+            files[chosen[0].0.0].entry.secure(&Vec::from_iter(chosen.iter().map(|((_, item), _)| *item)), store)?;
+        let place = |(place, (_, sample)): (Option<_>, &(_, Sample))| {
+            place.map(|(container, item)| (container, Sample { item, ..sample.clone() }))
+        };
+        Ok(Vec::from_iter(places.into_iter().zip(chosen).filter_map(place)))
+    };
+    Ok(Vec::from_iter(chosen).par_chunk_by(|a, b| a.0.0 == b.0.0).map(of_file).collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn limit(stated: Option<i64>, default: usize) -> Result<usize> {
@@ -202,7 +198,7 @@ fn limit(stated: Option<i64>, default: usize) -> Result<usize> {
 /// The chosen items, each with the index of its file.
 fn choose(files: &[Listed], quota: Quota) -> Vec<(usize, u64)> {
     // Loose files count as the items of archives.
-    let is_loose = files.first().is_some_and(|file| file.container.format == Format::Media);
+    let is_loose = files.first().is_some_and(|file| file.entry.format.is_loose());
     let files = files.iter().take(if is_loose { quota.archives.saturating_mul(quota.media) } else { quota.archives });
     let mut items: Vec<_> = files
         .enumerate()

@@ -2,7 +2,12 @@
 
 mod container;
 mod draw;
+mod files;
 mod parquet;
+mod reader;
+mod robustness;
+mod station;
+mod store;
 
 use std::{
     collections::BTreeSet,
@@ -12,19 +17,29 @@ use std::{
 
 use regnal_events::{
     Digest,
-    gas::{Lane, MediaType},
+    gas::{DAMAGED, Group, Lane, MediaType},
 };
 use serde::{Deserialize, Deserializer, de};
 
+pub use self::{
+    container::MAX_ITEM_BYTES,
+    draw::Supply,
+    files::{Remote, RemoteFile, Source},
+    reader::Blob,
+    station::week_of,
+    store::Store,
+};
 pub(crate) use self::{
     container::{Container, Format, Span},
-    draw::is_clutter,
+    files::is_clutter,
 };
 use crate::{Result, host, other_keys::OtherKeys};
 
 pub struct Suite {
     path: PathBuf,
-    /// Of the file's bytes.
+    /// What its datasets' paths are relative to.
+    root: PathBuf,
+    /// Of its bytes.
     pub digest: Digest,
     datasets: Vec<Dataset>,
 }
@@ -41,7 +56,7 @@ struct File {
 #[derive(Deserialize)]
 struct Dataset {
     name: String,
-    path: PathBuf,
+    path: String,
     #[serde(deserialize_with = "word")]
     modality: Lane,
     #[serde(deserialize_with = "word")]
@@ -63,18 +78,49 @@ fn word<'de, D: Deserializer<'de>, T: std::str::FromStr<Err = String>>(deseriali
     String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
 }
 
+pub(crate) fn root_of(suite: &Path) -> PathBuf {
+    if suite.is_dir() { suite.into() } else { suite.with_file_name("") }
+}
+
 impl Suite {
+    /// A file, or a folder of them.
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = fs::read(path).map_err(|error| host(path, error))?;
-        let file: File = serde_saphyr::from_reader(bytes.as_slice()).map_err(|error| host(path, error))?;
-        let datasets: Vec<Dataset> =
-            [file.datasets, file.image, file.video, file.audio].into_iter().flatten().flatten().collect();
+        let mut paths = vec![path.into()];
+        if path.is_dir() {
+            let inside = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+            paths = inside.map_err(|error| host(path, error))?;
+            paths.retain(|path: &PathBuf| {
+                let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+                (name.ends_with(".yaml") || name.ends_with(".yml")) && !is_clutter(&name)
+            });
+            paths.sort_unstable();
+        }
+        let (mut all, mut datasets) = (Vec::new(), Vec::<Dataset>::new());
+        for path in &paths {
+            let bytes = fs::read(path).map_err(|error| host(path, error))?;
+            let file: File = serde_saphyr::from_reader(bytes.as_slice()).map_err(|error| host(path, error))?;
+            datasets.extend([file.datasets, file.image, file.video, file.audio].into_iter().flatten().flatten());
+            all.extend(bytes);
+        }
         if datasets.is_empty() {
             return Err(host(path, "there are no datasets; list them under `datasets:`"));
         }
         let mut names = BTreeSet::new();
         if let Some(twin) = datasets.iter().find(|dataset| !names.insert((dataset.modality, &dataset.name))) {
             return Err(host(path, format_args!("two datasets are called {:?}; rename one", twin.name)));
+        }
+        let mut holdouts = BTreeSet::new();
+        if let Some(twin) = datasets
+            .iter()
+            .find(|dataset| Group::of_dataset(&dataset.name) == Group::Holdout && !holdouts.insert(&dataset.name))
+        {
+            return Err(host(
+                path,
+                format_args!("two holdouts are called {:?}, and one is retired by its name; rename one", twin.name),
+            ));
+        }
+        if let Some(dataset) = datasets.iter().find(|dataset| dataset.name.ends_with(DAMAGED)) {
+            return Err(host(path, format_args!("{:?} is a name for the robustness pass; rename it", dataset.name)));
         }
         for dataset in &datasets {
             let known = [
@@ -92,6 +138,11 @@ impl Suite {
                 .check(&known)
                 .map_err(|slip| host(path, format_args!("dataset {:?}: {slip}", dataset.name)))?;
         }
-        Ok(Self { path: path.into(), digest: Digest::of(bytes), datasets })
+        Ok(Self { path: path.into(), root: root_of(path), digest: Digest::of(all), datasets })
+    }
+
+    /// Those that it has datasets for.
+    pub fn lanes(&self) -> Vec<Lane> {
+        BTreeSet::from_iter(self.datasets.iter().map(|dataset| dataset.modality)).into_iter().collect()
     }
 }

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use regnal_events::witness::evaluation::clips::FPS;
 use serde::{Deserialize, Serialize};
 
-use super::ffmpeg::Call;
+use crate::ffmpeg::Call;
 use crate::{Fault, Result, host};
 
 pub const SAMPLE_RATE: usize = 16_000;

@@ -1,7 +1,7 @@
 //! Models that watch a clip and write about it: their packages, their inputs and their runs.
 
 mod chat;
-pub mod ffmpeg;
+pub mod cutting;
 mod footage;
 pub mod package;
 mod senses;

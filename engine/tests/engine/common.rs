@@ -5,10 +5,14 @@ use std::{
 };
 
 use image::{ImageFormat, RgbImage};
-use regnal_engine::{Manifest, Package, Result, Suite};
+use regnal_engine::{
+    Manifest, Package, Result, Suite,
+    media::Here,
+    suite::{Remote, RemoteFile, Source, Store, Supply},
+};
 use regnal_events::{
-    Digest,
-    gas::{Gas, Lane, Rules},
+    Digest, Time,
+    gas::{Draw, Gas, Lane, Rules},
 };
 
 pub fn rules() -> Rules {
@@ -42,5 +46,23 @@ pub fn freeze(dir: &Path, datasets: &[(&str, &str)], seed: u8) -> Result<Manifes
         format!("- {{name: {name}, path: {name}, source: local, modality: image, media_type: real, {more}}}\n")
     };
     write(dir.join("suite.yaml"), format!("datasets:\n{}", datasets.iter().map(line).collect::<String>()));
-    Suite::read(&dir.join("suite.yaml"))?.freeze(&rules().draw(Lane::Image), Digest([seed; 32]))
+    draw(dir, &rules().draw(Lane::Image), seed)
+}
+
+pub struct Offline;
+
+impl Remote for Offline {
+    fn list(&self, _: Source, _: &str, _: &dyn Fn(&str) -> bool) -> Result<Vec<RemoteFile>, String> {
+        Err("there is no network".into())
+    }
+}
+
+/// In the week 2026W53.
+pub const NEW_YEAR: Time = Time(1_798_761_600);
+
+/// From the folder's `suite.yaml`.
+pub fn draw(dir: &Path, draw: &Draw, seed: u8) -> Result<Manifest> {
+    let supply =
+        Supply { store: &Store::new(dir.join("store"), u64::MAX), remote: &Offline, transcoder: &Here, now: NEW_YEAR };
+    Suite::read(&dir.join("suite.yaml"))?.freeze(draw, Digest([seed; 32]), &supply)
 }

@@ -2,6 +2,7 @@ mod common;
 mod copies;
 mod families;
 mod language;
+mod media;
 mod packages;
 mod passes;
 #[path = "../../../vectors/read.rs"]

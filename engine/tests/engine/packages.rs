@@ -115,10 +115,13 @@ fn a_broken_package_is_the_miners_fault_and_says_why() {
 #[test]
 fn what_the_rules_allow_and_we_cannot_run_is_our_fault() {
     for files in [
-        Files::new().replacing("config.json", "ViTFor", "SwinFor"),
+        Files::new().replacing("config.json", "ViTFor", "BeitFor"),
         Files::new().replacing("config.json", "quick_gelu", "mish"),
-        Files::new().replacing("model_config.yaml", "modality: image", "modality: video"),
-        Files::new().with("model.py", "").replacing("model_config.yaml", "name:", "architecture: {family: vit}\nname:"),
+        Files::new().replacing(
+            "model_config.yaml",
+            "name:",
+            "architecture: {family: beit, pool: token_mean, head: []}\nname:",
+        ),
     ] {
         assert!(matches!(files.check(), Err(Fault::Unsupported(_))));
     }
@@ -168,7 +171,7 @@ fn a_bare_checkpoint_takes_its_input_from_the_preprocessor() {
         Files::new().without("model_config.yaml").with("preprocessor_config.json", preprocessor).check().unwrap();
     let input = package.blueprint.input;
     assert_eq!(
-        (package.name.as_str(), input.size, input.shift, input.scale[1]),
+        (package.name.as_str(), input.form.size(), input.shift, input.scale[1]),
         ("label", [12, 12], [-1.0, -2.0, 0.0], 4.0 / 255.0)
     );
 }
@@ -188,4 +191,41 @@ fn a_folder_always_packs_to_the_same_zip() {
     let file_hash = package::pack(&fixture("vit"), &mut zip).unwrap();
     assert_eq!(file_hash, regnal_events::Digest::of(fs::read(zip.path()).unwrap()));
     assert_eq!(check(zip.path()).unwrap().cost, check(&fixture("vit")).unwrap().cost);
+}
+
+#[test]
+fn a_declared_package_may_keep_its_model_py_and_is_told_what_is_wrong_with_it() {
+    let check = |name: &str, old: &str, new: &str| {
+        let dir = tempdir().unwrap();
+        for file in fs::read_dir(fixture("families").join(name)).unwrap() {
+            fs::copy(file.as_ref().unwrap().path(), dir.path().join(file.unwrap().file_name())).unwrap();
+        }
+        let settings = fs::read_to_string(dir.path().join("model_config.yaml")).unwrap();
+        assert!(settings.contains(old), "{settings}");
+        write(dir.path().join("model_config.yaml"), settings.replace(old, new));
+        name.starts_with("declared").then(|| write(dir.path().join("model.py"), "raise SystemExit"));
+        check(dir.path())
+    };
+    let form = |name, old, new| check(name, old, new).unwrap().blueprint.input.form;
+    assert_eq!(form("declared-swin", "modality: image", "modality: Video").frames(), 16);
+    assert_eq!(form("swin-frames", "num_frames: 3", "max_frames: 500").frames(), 64);
+    for (name, old, new, phrase) in [
+        ("declared-vit", "prefix: backbone", "prefix: trunk", "backbone"),
+        ("declared-vit", "head.3", "head.4", "head.4.weight"),
+        ("declared-vit", "pool:", "pooling:", "pooling"),
+        ("declared-vit", "temperature: 1.5", "temperature: 0", "above 0"),
+        ("declared-vit", "[2, 0, 1]", "[2, 0, 0]", "class_order"),
+        ("declared-swin", "token_mean", "class_token", "no class token"),
+        ("declared-vit", "modality: image", "modality: audio", "log_mel"),
+        ("videomae", "modality: video", "modality: image", "modality: video"),
+        ("videomae", "num_frames: 4", "num_frames: 6", "num_frames"),
+        ("swin-frames", "num_frames: 3", "num_frame: 3", "preprocessing.num_frames"),
+        ("swin-frames", "num_frames: 3", "frame_rate: -1", "above 0"),
+        ("ast", "bins: 40", "bins: 4000", "256 bins"),
+    ] {
+        match check(name, old, new) {
+            Err(Fault::Broken(reason)) => assert!(reason.contains(phrase), "{new}: {reason}"),
+            other => panic!("{new}: {:?}", other.map(|package| package.name)),
+        }
+    }
 }

@@ -8,18 +8,18 @@ use std::{
 };
 
 use parquet::{
-    data_type::{ByteArray, ByteArrayType},
+    data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type},
     file::writer::SerializedFileWriter,
     schema::parser::parse_message_type,
 };
-use regnal_engine::Manifest;
+use regnal_engine::{Manifest, Suite, media::wav};
 use regnal_events::{
     Digest,
     gas::{Lane, RunKind},
 };
 use tempfile::tempdir;
 
-use crate::common::{freeze, png, write};
+use crate::common::{draw, freeze, png, rules, write};
 
 fn digests(numbers: impl IntoIterator<Item = usize>) -> BTreeSet<Digest> {
     numbers.into_iter().map(|number| Digest::of(png(number))).collect()
@@ -150,7 +150,7 @@ fn a_bad_dataset_is_named_with_its_remedy() {
         (("cut", ""), "cut short"),
         (("set", "media_per_archiv: 3"), "write `media_per_archive`"),
         (("absent", ""), "relative to the suite file"),
-        (("set", "source_format: zip"), "it has no images"),
+        (("set", "source_format: zip"), "it has no image files"),
         (("set", "source_format: rar"), "use parquet"),
         (("set", "data_columns: [photo]"), r#"one of ["image_id", "image", "edit"]"#),
         (("set", "filter_column: parity"), "give both"),
@@ -159,4 +159,94 @@ fn a_bad_dataset_is_named_with_its_remedy() {
         let error = freeze(dir.path(), &[dataset], 0).unwrap_err().to_string();
         assert!(error.contains(reason) && error.contains(dataset.0), "{error}");
     }
+}
+
+fn table(path: &Path, schema: &str, mut fill: impl FnMut(usize, &mut parquet::file::writer::SerializedColumnWriter)) {
+    write(path.into(), "");
+    let schema = Arc::new(parse_message_type(schema).unwrap());
+    let mut file = SerializedFileWriter::new(File::create(path).unwrap(), schema, Default::default()).unwrap();
+    let (mut group, mut index) = (file.next_row_group().unwrap(), 0);
+    while let Some(mut column) = group.next_column().unwrap() {
+        fill(index, &mut column);
+        column.close().unwrap();
+        index += 1;
+    }
+    group.close().and_then(|_| file.close()).unwrap();
+}
+
+#[test]
+fn a_sound_may_be_stored_as_its_samples_and_their_rate() {
+    let dir = tempdir().unwrap();
+    let schema = "message m { required group speech_data { required group array (LIST) { repeated group list { required double element; } }
+        required int64 sampling_rate; } }";
+    table(&dir.path().join("set/a.parquet"), schema, |index, column| {
+        let (definitions, repetitions) = ([1, 1, 0, 1, 1, 1], [0, 1, 0, 0, 1, 1]);
+        match index {
+            0 => column.typed::<DoubleType>().write_batch(
+                &[0.5, 0.25, 0.0, -0.5, 1.0],
+                Some(&definitions),
+                Some(&repetitions),
+            ),
+            _ => column.typed::<Int64Type>().write_batch(&[8000, 16_000, 44_100], None, None),
+        }
+        .unwrap();
+    });
+    write(
+        dir.path().join("suite.yaml"),
+        "datasets: [{name: a, path: set, source: local, modality: audio, media_type: real}]",
+    );
+    let manifest = draw(dir.path(), &rules().draw(Lane::Audio), 0).unwrap();
+    let expected = [wav(&[0.5, 0.25], 8000), wav(&[0.0, -0.5, 1.0], 44_100)].map(Digest::of);
+    assert_eq!(drawn(&manifest, 0, RunKind::Full), expected.into());
+}
+
+#[test]
+fn gas_station_gives_the_newest_items_of_the_latest_week_that_has_any() {
+    let dir = tempdir().unwrap();
+    let file = |week: &str, shard: &str, numbers: Range<usize>| {
+        let root = dir.path().join("gasstation");
+        // The last member has no row.
+        write(root.join(format!("archives/{week}/{shard}.tar")), tar(numbers.start..numbers.end + 1));
+        let schema =
+            "message m { required binary file_path_in_archive (UTF8); required binary archive_filename (UTF8); }";
+        table(&root.join(format!("data_{week}/{shard}.parquet")), schema, |index, column| {
+            let cell =
+                |number| ByteArray::from([format!("inner/{number}.PNG"), format!("{shard}.tar")][index].as_str());
+            column
+                .typed::<ByteArrayType>()
+                .write_batch(&Vec::from_iter(numbers.clone().map(cell)), None, None)
+                .unwrap();
+        });
+    };
+    let samples = || {
+        write(
+            dir.path().join("suite.yaml"),
+            "datasets: [{name: gasstation, path: gasstation, source: local, modality: image, media_type: synthetic, source_format: parquet}]",
+        );
+        let mut rules = rules().draw(Lane::Image);
+        rules.caps.station_max = 12;
+        drawn(&draw(dir.path(), &rules, 0).unwrap(), 0, RunKind::Full)
+    };
+    file("2026W48", "a", 0..5);
+    assert_eq!(samples(), digests([]));
+    file("2026W49", "a", 10..15);
+    assert_eq!(samples(), digests(10..15));
+    file("2026W53", "a", 20..30);
+    file("2026W53", "b", 40..48);
+    file("2027W01", "a", 60..65);
+    assert_eq!(samples(), digests((26..30).chain(40..48)));
+}
+
+#[test]
+fn a_folder_of_suite_files_is_one_suite() {
+    let dir = tempdir().unwrap();
+    let dataset = |name: &str, lane: &str| {
+        format!("datasets:\n  - {{name: {name}, path: owner/{name}, modality: {lane}, media_type: real, notes: any}}")
+    };
+    write(dir.path().join("real_images.yaml"), dataset("a", "image"));
+    write(dir.path().join("real_audio.YML"), dataset("b", "audio"));
+    write(dir.path().join("notes.txt"), "not a suite");
+    assert_eq!(Suite::read(dir.path()).unwrap().lanes(), [Lane::Image, Lane::Audio]);
+    write(dir.path().join("more.yaml"), dataset("a", "image"));
+    assert!(Suite::read(dir.path()).is_err_and(|fault| fault.to_string().contains("two datasets")));
 }

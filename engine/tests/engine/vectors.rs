@@ -1,5 +1,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
-use regnal_engine::{clip, decode};
+use regnal_engine::{
+    Form, decode,
+    media::{Here, clip, shape},
+};
 use regnal_events::Digest;
 use serde_json::Value;
 
@@ -26,9 +29,17 @@ fn preprocess_image_vectors() {
 fn preprocess_audio_vectors() {
     for case in vectors("gas/preprocess_audio.json").0 {
         let [samples, a, b] = ["samples", "a", "b"].map(|key| get::<i64>(&case[key]));
-        let window =
-            clip::audio_window(&(0..samples).map(|index| ((index * a + b) % 65536 - 32768) as i16).collect::<Vec<_>>());
-        let bytes: Vec<u8> = window.iter().flat_map(|sample| sample.to_le_bytes()).collect();
+        let spec = hound::WavSpec {
+            channels: 1,
+            sample_rate: 16_000,
+            bits_per_sample: 16,
+            sample_format: hound::SampleFormat::Int,
+        };
+        let mut file = std::io::Cursor::new(Vec::new());
+        let mut wav = hound::WavWriter::new(&mut file, spec).unwrap();
+        (0..samples).for_each(|index| wav.write_sample(((index * a + b) % 65536 - 32768) as i16).unwrap());
+        wav.finalize().unwrap();
+        let bytes = shape(file.get_ref(), &[Form::Wave { is_standardised: false }], &Here).unwrap().concat();
         assert_eq!(Digest::of(bytes), get::<Digest>(&case["expected"]["sha256_f32le"]), "{samples}");
     }
 }

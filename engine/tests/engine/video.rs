@@ -7,7 +7,7 @@ use regnal_cpu::{Kernels, TextKernels};
 use regnal_engine::{
     DeviceId, Fault,
     language::TextEngine,
-    video::{Footage, Omni, Sensed, ffmpeg, package},
+    video::{Footage, Omni, Sensed, cutting, package},
 };
 use regnal_events::{
     Arithmetic,
@@ -154,7 +154,7 @@ fn a_real_clip_with_sound_gives_the_same_as_transformers() {
         Path::new(&env::var_os("REGNAL_CHECKPOINTS").expect("REGNAL_CHECKPOINTS is set")).join("bigbuckbunny.mp4"),
         tempdir().unwrap(),
     );
-    let reel = ffmpeg::cut(&film, Cut { start: 0, frames: 40 }, [360, 640], &dir.path().join("clip")).unwrap();
+    let reel = cutting::cut(&film, Cut { start: 0, frames: 40 }, [360, 640], &dir.path().join("clip")).unwrap();
     matches_transformers("real", reel.sample(2).unwrap(), &rules([100_352, 230_400]), &[best()]);
 }
 

@@ -1,4 +1,4 @@
-//! King of the hill: whose turn it is, the margin, and the defence on a new version.
+//! King of the hill: whose turn it is, the margin, new versions, and the defence on each.
 
 use std::cmp::Reverse;
 
@@ -48,6 +48,21 @@ impl Gas {
             }
             (None, king) => self.end_of_defence(chain, lane, throne, king?),
         }
+    }
+
+    /// When a version has had its time, unless another is on its way. It waits for a defence, which a
+    /// new version would begin again.
+    pub(super) fn renews_at(&self, throne: &Throne) -> Option<Working> {
+        let (blocks, is_current) = (
+            self.rules.crown.version_blocks,
+            !throne.is_withdrawn && throne.announced.is_none() && throne.defence.is_none(),
+        );
+        throne.window.as_ref().filter(|_| is_current && blocks.0 > 0).map(|_| throne.aging_from + blocks)
+    }
+
+    pub(super) fn renewal(&self, chain: &Chain, throne: &Throne) -> Option<Verdict> {
+        let (window, is_due) = (throne.window.as_ref()?, self.renews_at(throne)? <= chain.working());
+        is_due.then_some(Verdict::Renewed { lane: window.lane, suite: window.suite })
     }
 
     /// A result waits for the earlier commitments that are, or may turn out to be, in its lane.

@@ -139,6 +139,11 @@ pub enum Verdict {
         lane: Lane,
         deposal: Deposal,
     },
+    /// The version has had its time, and the next is called for from the same suite.
+    Renewed {
+        lane: Lane,
+        suite: Digest,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -192,7 +197,7 @@ impl Verdict {
             | Self::Crowned { submission, .. }
             | Self::FellShort { submission, .. }
             | Self::Rescored { submission, .. } => Some(submission),
-            Self::DefenceOpened { .. } | Self::Defended { .. } | Self::Deposed { .. } => None,
+            Self::DefenceOpened { .. } | Self::Defended { .. } | Self::Deposed { .. } | Self::Renewed { .. } => None,
         }
     }
 }

@@ -74,6 +74,7 @@ impl Window {
             self.datasets.get(listing.dataset).is_some_and(|dataset| {
                 let is_counted = |kind| listing.samples_in(kind).count() == dataset.samples(kind) as usize;
                 Group::of_dataset(&listing.name) == dataset.group
+                    && listing.name.ends_with(super::DAMAGED) == dataset.is_damaged()
                     && (dataset.group == Group::Holdout || listing.name == dataset.name)
                     && is_counted(RunKind::Exam)
                     && is_counted(RunKind::Full)

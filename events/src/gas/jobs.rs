@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Commitment, Draw, Gas, Limits, RunId, RunKind, Submission, Window};
 use crate::{
-    Block, Digest,
+    Block, Digest, Time,
     jobs::{Job, Owed},
 };
 
@@ -20,6 +20,10 @@ pub struct Freeze {
     pub version: u32,
     pub suite: Digest,
     pub draw: Draw,
+    /// When it was called for.
+    pub time: Time,
+    /// The manifests of the versions in use, whose samples must stay.
+    pub in_use: Vec<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +47,15 @@ impl Gas {
         let mut jobs = Vec::new();
         for (&lane, throne) in &self.thrones {
             if let Some(next) = &throne.announced {
-                let freeze = Freeze { version: next.version, suite: next.suite, draw: self.rules.draw(lane) };
+                let in_use =
+                    self.thrones.values().filter_map(|throne| Some(throne.window.as_ref()?.manifest)).collect();
+                let freeze = Freeze {
+                    version: next.version,
+                    suite: next.suite,
+                    draw: self.rules.draw(lane),
+                    time: next.time,
+                    in_use,
+                };
                 jobs.push(Owed::new(format!("freeze/{lane}/v{}", next.version), next.at, Job::Freeze(freeze)));
             }
             if let (Some(id), Some(king)) = (throne.defence_run(), &throne.king) {
@@ -77,6 +89,12 @@ impl Gas {
         kings.chain(entries).map(|(submission, file_hash, commitment)| {
             (file_hash, Fetch { submission, commitment, limits: self.rules.limits.clone() })
         })
+    }
+
+    /// Those of the kings' packages, and of every entry's.
+    pub fn wanted_keys(&self) -> impl Iterator<Item = &str> {
+        let kings = self.thrones.values().filter_map(|throne| throne.king.as_ref()?.commitment.as_ref());
+        kings.chain(self.entries.iter().map(|(_, entry)| &entry.commitment)).map(|commitment| commitment.key.as_str())
     }
 
     pub fn wants_package(&self, submission: &Submission) -> bool {

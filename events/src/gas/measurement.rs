@@ -139,6 +139,7 @@ impl Measurement {
         let part = |(tally, dataset): (_, &super::Dataset)| metrics::Part {
             group: dataset.group,
             label: dataset.label,
+            is_damaged: dataset.is_damaged(),
             tally,
         };
         self.tallies.iter().zip(&window.datasets).map(part).collect()

@@ -165,6 +165,8 @@ fn pass_score(mcc: f64, brier: f64, baseline: f64) -> f64 {
 pub struct Part<'a> {
     pub group: Group,
     pub label: usize,
+    /// Whether it is of the robustness pass.
+    pub is_damaged: bool,
     pub tally: &'a Tally,
 }
 
@@ -179,13 +181,14 @@ pub struct Score {
 }
 
 impl Score {
-    pub fn of(rules: &ScoreRules, scoring: Scoring, classes: usize, base: &[Part], aug: &[Part]) -> Self {
-        let group_weights = group_weights(&rules.composition, base);
+    pub fn of(rules: &ScoreRules, scoring: Scoring, classes: usize, parts: &[Part]) -> Self {
+        let (aug, base): (Vec<Part>, Vec<Part>) = parts.iter().partition(|part| part.is_damaged);
+        let group_weights = group_weights(&rules.composition, &base);
         let pass = |parts: &[Part]| {
             let weight = |part: &Part| group_weights.get(&part.group).copied().unwrap_or(1.0);
             Metrics::of(classes, parts.iter().map(|part| (part.tally, part.label, weight(part))))
         };
-        let (base, aug) = (pass(base), aug.iter().any(|part| part.tally.scored() > 0).then(|| pass(aug)));
+        let (base, aug) = (pass(&base), aug.iter().any(|part| part.tally.scored() > 0).then(|| pass(&aug)));
         let (.., base_score) = base.scored(scoring);
         let blend =
             |(.., aug_score): (f64, f64, f64)| (1.0 - rules.aug_weight) * base_score + rules.aug_weight * aug_score;

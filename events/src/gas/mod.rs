@@ -39,7 +39,7 @@ pub use self::{
     measurement::{Measurement, Output, Outputs, Row, Tally},
     orders::Order,
     rules::{Composition, Draw, Limits, Rules, ScoreRules, Scoring, Split},
-    window::{Dataset, Window},
+    window::{DAMAGED, Dataset, Window},
 };
 use self::{
     entry::{Entries, Stage},
@@ -217,7 +217,8 @@ impl Rulebook for Gas {
         let for_entry = |(submission, entry)| {
             self.admission(chain, submission, entry).or_else(|| self.after_run(chain, submission, entry))
         };
-        let for_lane = |(lane, throne): (&Lane, _)| self.crowning(chain, *lane, throne);
+        let for_lane =
+            |(lane, throne): (&Lane, _)| self.crowning(chain, *lane, throne).or_else(|| self.renewal(chain, throne));
         self.entries.iter().find_map(for_entry).or_else(|| self.thrones.iter().find_map(for_lane))
     }
 
@@ -248,6 +249,7 @@ impl Rulebook for Gas {
                 self.entries.close(&submission);
                 self.thrones.entry(lane).or_default().rescore(score);
             }
+            &Verdict::Renewed { lane, suite } => self.thrones.entry(lane).or_default().announce(chain, suite),
             &Verdict::DefenceOpened { lane, version } => {
                 self.thrones.entry(lane).or_default().open_defence(version, chain.working());
             }
@@ -259,6 +261,10 @@ impl Rulebook for Gas {
     fn deadline(&self) -> Option<Working> {
         let defences = self.thrones.values().filter_map(|throne| self.defence_deadline(throne));
         defences.chain(self.entries.iter().filter_map(|(_, entry)| self.patience_ends(entry))).min()
+    }
+
+    fn routine(&self) -> Option<Working> {
+        self.thrones.values().filter_map(|throne| self.renews_at(throne)).min()
     }
 
     fn owed(&self, _: &Chain) -> Vec<Owed<Self>> {

@@ -10,9 +10,9 @@ use crate::{Digest, Hotkey, Names, Unfit, chain::Chain, rulebook::require};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
-    /// Calls for a new benchmark version, from the suite file with this salted hash.
+    /// Calls for a new benchmark version in each lane, from the suite file with this salted hash.
     Open {
-        lane: Lane,
+        lanes: Vec<Lane>,
         suite: Digest,
     },
     /// Cancels the version that was called for or, if there is none, closes the current one.
@@ -47,7 +47,12 @@ enum Standing {
 impl Gas {
     pub(super) fn check_gas_order(&self, chain: &Chain, order: &Order) -> Result<(), Unfit> {
         match order {
-            Order::Open { .. } => {}
+            Order::Open { lanes, .. } => {
+                require!(
+                    !lanes.is_empty() && lanes.is_sorted_by(|a, b| a < b),
+                    "a version opens in one lane or more, each named once"
+                );
+            }
             Order::Withdraw(lane) => {
                 let is_announced = self.thrones.get(lane).is_some_and(|throne| throne.announced.is_some());
                 require!(is_announced || self.window(*lane).is_some(), "the {lane} lane has no version to withdraw");
@@ -105,8 +110,10 @@ impl Gas {
 
     pub(super) fn obey_gas_order(&mut self, chain: &Chain, order: &Order) {
         match order {
-            Order::Open { lane, suite } => self.thrones.entry(*lane).or_default().announce(chain, *suite),
-            Order::Withdraw(lane) => self.thrones.entry(*lane).or_default().withdraw(),
+            Order::Open { lanes, suite } => {
+                lanes.iter().for_each(|lane| self.thrones.entry(*lane).or_default().announce(chain, *suite))
+            }
+            Order::Withdraw(lane) => self.thrones.entry(*lane).or_default().withdraw(chain),
             Order::Block(hotkey) => {
                 self.blocked.insert(*hotkey);
                 self.entries.drop_all(chain, Refusal::Blocked, |submission, _| submission.heir(chain) == *hotkey);
@@ -143,13 +150,17 @@ impl Gas {
 impl Order {
     pub(super) fn phrase(&self, names: Names) -> String {
         match self {
-            Self::Open { lane, .. } => format!("opens a benchmark version for the {lane} lane"),
+            Self::Open { lanes, .. } => {
+                let lanes = Vec::from_iter(lanes.iter().map(|lane| format!("the {lane} lane")));
+                format!("opens a benchmark version for {}", lanes.join(" and "))
+            }
             Self::Withdraw(lane) => format!("withdraws the {lane} lane's latest benchmark version"),
             Self::Block(hotkey) => format!("blocks {}", names(hotkey)),
             Self::Unblock(hotkey) => format!("unblocks {}", names(hotkey)),
             Self::Void(hotkey) => format!("voids the latest result of {}, which runs again", names(hotkey)),
             Self::Retire { lane, parts } => {
-                format!("retires a holdout that {} of the {lane} lane's versions used", parts.len())
+                let versions = parts.chunk_by(|a, b| a.0 == b.0).count();
+                format!("retires a holdout that {versions} of the {lane} lane's versions used")
             }
             Self::Adopt { lane, places, .. } => {
                 let places: Vec<_> = places.iter().map(names).collect();

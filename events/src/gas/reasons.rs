@@ -35,7 +35,21 @@ impl Gas {
             })) if run.submission.heir(chain) == *hotkey && run.kind != RunKind::Exam => {
                 let window = self.window(run.lane)?;
                 let (score, scoring) = self.thrones.get(&run.lane)?.full_score(window, measurement)?;
-                Some(format!("Its {} run on version {} has {}", run.kind, run.version, score.base.arithmetic(scoring)))
+                let blend = score.aug.as_ref().zip(self.formula(run.lane)).map(|(aug, (rules, _))| {
+                    format!(
+                        ". Its robustness pass has {}, and weighs {}, which gives {:.4}",
+                        aug.arithmetic(scoring),
+                        rules.aug_weight,
+                        score.sn34_score
+                    )
+                });
+                Some(format!(
+                    "Its {} run on version {} has {}{}",
+                    run.kind,
+                    run.version,
+                    score.base.arithmetic(scoring),
+                    blend.unwrap_or_default()
+                ))
             }
             Event::Decided(Decision::Ruled(
                 Verdict::Crowned { submission, score, bar: Some(bar), .. }

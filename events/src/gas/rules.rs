@@ -29,6 +29,7 @@ pub struct CrownRules {
     pub ranks: Vec<f64>,
     pub defence_blocks: Blocks,
     pub patience_blocks: Blocks,
+    pub version_blocks: Blocks,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,6 +89,7 @@ pub struct LaneRules {
     pub classes: Vec<MediaType>,
     pub scoring: Scoring,
     pub samples: usize,
+    pub aug_per_dataset: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -64,6 +64,11 @@ impl Gas {
             Verdict::Rescored { lane, score, .. } => {
                 format!("{} is scored again, and its bar is now {score:.4}", king(lane))
             }
+            Verdict::Renewed { lane, .. } => {
+                format!(
+                    "The {lane} lane's benchmark version has had its time, and the next is drawn from the same suite"
+                )
+            }
             Verdict::DefenceOpened { lane, version } => {
                 format!("Benchmark version {version} opens, and {} must defend its title", king(lane))
             }

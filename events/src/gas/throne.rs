@@ -8,7 +8,7 @@ use super::{
     metrics::Score,
     payout::distinct,
 };
-use crate::{Block, DeviceKind, Digest, Hotkey, Need, Reign, Working, chain::Chain, jobs::JobKey};
+use crate::{Block, DeviceKind, Digest, Hotkey, Need, Reign, Time, Working, chain::Chain, jobs::JobKey};
 
 /// The version of a king that has no score to its name. Real versions count from 1.
 const UNSCORED: u32 = 0;
@@ -23,6 +23,8 @@ pub(super) struct Throne {
     /// The highest version ever announced, so that no number is used twice.
     latest: u32,
     pub frozen_at: Block,
+    /// When the version was frozen, or its successor was last cancelled.
+    pub aging_from: Working,
     /// The formula as it stood when the window was frozen. A change of rules waits for the next
     /// version, so that a margin never compares scores made in two ways.
     pub formula: Option<(ScoreRules, Scoring)>,
@@ -42,6 +44,7 @@ pub(super) struct Announcement {
     pub version: u32,
     pub suite: Digest,
     pub at: Block,
+    pub time: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,10 +72,11 @@ impl Throne {
 
     pub fn announce(&mut self, chain: &Chain, suite: Digest) {
         self.latest = self.latest.saturating_add(1);
-        self.announced = Some(Announcement { version: self.latest, suite, at: chain.block() });
+        self.announced = Some(Announcement { version: self.latest, suite, at: chain.block(), time: chain.time() });
     }
 
-    pub fn withdraw(&mut self) {
+    pub fn withdraw(&mut self, chain: &Chain) {
+        self.aging_from = chain.working();
         if self.announced.take().is_none() {
             (self.is_withdrawn, self.defence) = (true, None);
         }
@@ -81,7 +85,7 @@ impl Throne {
     pub fn freeze(&mut self, chain: &Chain, window: &Window, rules: &Rules) {
         self.announced = None;
         (self.window, self.is_withdrawn) = (Some(window.clone()), false);
-        self.frozen_at = chain.block();
+        (self.frozen_at, self.aging_from) = (chain.block(), chain.working());
         self.formula = Some((rules.score.clone(), rules.lane(window.lane).scoring));
         (self.device, self.skipped) = (None, None);
     }
@@ -92,7 +96,7 @@ impl Throne {
 
     pub fn full_score(&self, window: &Window, measurement: &Measurement) -> Option<(Score, Scoring)> {
         let (rules, scoring) = self.formula.as_ref()?;
-        Some((Score::of(rules, *scoring, window.classes, &measurement.parts(window), &[]), *scoring))
+        Some((Score::of(rules, *scoring, window.classes, &measurement.parts(window)), *scoring))
     }
 
     pub fn crown(

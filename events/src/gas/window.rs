@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{Group, Lane, RunKind};
 use crate::{Digest, Unfit, rulebook::require};
 
+/// Ends the name of a dataset's twin, whose samples are those of the robustness pass.
+pub const DAMAGED: &str = "+damage";
 const MAX_CLASSES: usize = super::MediaType::ALL.len();
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +34,10 @@ pub struct Dataset {
 }
 
 impl Dataset {
+    pub fn is_damaged(&self) -> bool {
+        self.name.ends_with(DAMAGED)
+    }
+
     pub fn samples(&self, kind: RunKind) -> u32 {
         match kind {
             RunKind::Exam => self.exam_samples,
@@ -53,8 +59,10 @@ impl Window {
         );
         require!(self.parts.len() == self.parts_in(RunKind::Full), "the window does not commit to each part's samples");
         require!(
-            self.datasets.iter().all(|dataset| dataset.group != Group::Holdout || dataset.exam_samples == 0),
-            "an exam has no holdouts"
+            self.datasets
+                .iter()
+                .all(|dataset| (dataset.group != Group::Holdout && !dataset.is_damaged()) || dataset.exam_samples == 0),
+            "an exam has no holdouts, and no robustness pass"
         );
         require!(self.samples(RunKind::Full) > 0, "the suite gives no samples");
         require!(

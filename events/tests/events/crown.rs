@@ -118,7 +118,20 @@ fn a_defence_that_we_fail_to_run_does_not_lapse() {
     let mut subnet = defending();
     subnet.observe(Observation::JobFailed { key: subnet.state.owed().remove(0).key, reason: "the GPU is dead".into() });
     assert_verdicts!(subnet.wait(100_000), []);
+    assert_verdicts!(subnet.score("king", 0.7), [Defended { .. }, Renewed { .. }]);
+}
+
+#[test]
+fn a_version_is_renewed_after_a_working_week_and_a_cancelled_renewal_waits_another() {
+    let mut subnet = defending();
     assert_verdicts!(subnet.score("king", 0.7), [Defended { .. }]);
+    assert_verdicts!(subnet.outage(100_000), []);
+    for _ in 0..2 {
+        assert_verdicts!(subnet.wait(50_399), []);
+        assert_verdicts!(subnet.wait(1), [Renewed { .. }]);
+        assert_eq!(subnet.state.owed().iter().filter(|owed| owed.key.0.starts_with("freeze/image")).count(), 1);
+        assert_verdicts!(subnet.direct(regnal_events::gas::Order::Withdraw(regnal_events::gas::Lane::Image)), []);
+    }
 }
 
 #[test]

@@ -139,7 +139,7 @@ impl Subnet {
     }
 
     pub fn announce(&mut self) {
-        self.direct(gas::Order::Open { lane: Lane::Image, suite: Digest::default() });
+        self.direct(gas::Order::Open { lanes: vec![Lane::Image], suite: Digest::default() });
     }
 
     pub fn try_order(&mut self, order: Order<Gas>) -> Result<Vec<Verdict>, Unfit> {

@@ -51,10 +51,10 @@ fn run_score_vectors() {
             |row: &Value| (get(&row["group"]), get(&row["label"]), tally(classes, get(&row["label"]), &row["logits"]));
         let passes =
             ["base", "aug"].map(|pass| case[pass].as_array().into_iter().flatten().map(sample).collect::<Vec<_>>());
-        let [base, aug] = passes
-            .each_ref()
-            .map(|pass| pass.iter().map(|&(group, label, ref tally)| Part { group, label, tally }).collect::<Vec<_>>());
-        let score = Score::of(&rules, scoring, classes, &base, &aug);
+        let parts = [false, true].into_iter().zip(&passes).flat_map(|(is_damaged, pass)| {
+            pass.iter().map(move |&(group, label, ref tally)| Part { group, label, is_damaged, tally })
+        });
+        let score = Score::of(&rules, scoring, classes, &Vec::from_iter(parts));
         let actual = json!({
             "group_weights": score.group_weights,
             "accuracy": score.base.accuracy,

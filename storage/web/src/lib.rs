@@ -119,9 +119,15 @@ impl Web {
     }
 
     /// No error holds a URL, since one may be signed.
-    pub fn get(
+    pub fn get(&self, request: Request) -> Result<Result<Response<Body>, Forbidden>> {
+        self.get_part(request, None)
+    }
+
+    /// The same, and with `last` for no byte after that one.
+    pub fn get_part(
         &self,
         Request { mut url, is_trusted, token, from }: Request,
+        last: Option<u64>,
     ) -> Result<Result<Response<Body>, Forbidden>> {
         let home = is_trusted.then(|| url.origin());
         for _ in 0..=MAX_REDIRECTS {
@@ -133,8 +139,9 @@ impl Web {
             };
             let Ok(uri) = url.as_str().parse::<Uri>() else { return Ok(Err(Forbidden::NotHttps)) };
             let mut request = agent.get(uri);
-            if from > 0 {
-                request = request.header(header::RANGE, format!("bytes={from}-"));
+            if from > 0 || last.is_some() {
+                let last = last.map(|last| last.to_string()).unwrap_or_default();
+                request = request.header(header::RANGE, format!("bytes={from}-{last}"));
             }
             if let Some(token) = token.filter(|_| is_home) {
                 request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
@@ -153,6 +160,13 @@ impl Web {
         }
         Ok(Err(Forbidden::Redirects))
     }
+}
+
+/// Each part is escaped, so that it stays one part of the path.
+pub fn below<'a>(base: &Url, parts: impl IntoIterator<Item = &'a str>) -> Url {
+    let mut url = base.clone();
+    url.path_segments_mut().expect("a web address has a path").pop_if_empty().extend(parts);
+    url
 }
 
 /// A failure in words that do not quote the URL.

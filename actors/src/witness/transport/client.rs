@@ -30,7 +30,8 @@ use tokio::{
 use tokio_rustls::{TlsConnector, rustls};
 use zstd::zstd_safe;
 
-use super::{MAX_RANGE_BYTES, auth, tls};
+use super::{MAX_RANGE_BYTES, tls};
+use crate::btauth;
 
 const CONNECTIONS: usize = 2;
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -110,7 +111,7 @@ impl<'a> Client<'a> {
         let request = Request::get(target)
             .header(header::HOST, self.address.to_string())
             .header(header::ACCEPT_ENCODING, encoding);
-        let request = auth::sign(self.signer, self.miner, target, nonce)
+        let request = btauth::sign(self.signer, self.miner, btauth::Subject::get(target), nonce)
             .into_iter()
             .fold(request, |request, (name, value)| request.header(name, value));
         let (head, body) = sender

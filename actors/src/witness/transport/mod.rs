@@ -1,12 +1,10 @@
 //! Weights on their way from a miner to an evaluator: pinned TLS, signed requests and zstd ranges.
 
-mod auth;
 mod client;
 mod server;
 mod tls;
 
 pub use self::{
-    auth::sign,
     client::{Client, Trouble},
     server::{Server, Voters},
     tls::Identity,

@@ -31,7 +31,8 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Identity, MAX_RANGE_BYTES, auth};
+use super::{Identity, MAX_RANGE_BYTES};
+use crate::btauth;
 
 const OLDEST_VIEW: Duration = Duration::from_secs(120);
 const OLDEST_NONCE: Duration = Duration::from_secs(10);
@@ -114,7 +115,7 @@ impl Server {
     fn admit(&self, request: &Request<Incoming>) -> Result<Place<'_>, StatusCode> {
         let target = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
         let (sender, nonce) = target
-            .and_then(|target| auth::verify(request.headers(), self.hotkey, target.as_str()))
+            .and_then(|target| btauth::verify(request.headers(), self.hotkey, btauth::Subject::get(target.as_str())))
             .ok_or(StatusCode::FORBIDDEN)?;
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let fresh = now.saturating_sub(OLDEST_NONCE).as_nanos()..=(now + NEWEST_NONCE).as_nanos();

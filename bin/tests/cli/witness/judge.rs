@@ -154,10 +154,10 @@ fn replies_of_no_use_are_paid_for_three_times_and_the_cap_holds_across_restarts(
     babbling.run_until(780);
     assert_eq!(babbling.completions().len(), paid);
 
-    // A request can cost 0.34, and does cost 0.006.
+    // A request can cost 0.32 and its input, and does cost 0.006. So a sixth could pass the cap.
     let poor = Panel::new(Mood::Sound, 0.35);
     [730, 760].into_iter().for_each(|block| _ = poor.run_until(block).says(&["raise `spending.daily_cap`"]));
-    assert!((1..=3).contains(&poor.completions().len()), "{}", poor.completions().len());
+    assert!((1..=5).contains(&poor.completions().len()), "{}", poor.completions().len());
 }
 
 #[test]

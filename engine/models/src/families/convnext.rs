@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{Loader, Sides, stages};
-use crate::{Activation, DEPTHWISE_SIDE, Filter, Geometry, Norm, Ops, Result};
+use super::{Loader, Outlet, Sides, stages};
+use crate::{Activation, DEPTHWISE_SIDE, Filter, Geometry, Input, Norm, Ops, Result};
 
 /// Transformers applies `layer_norm_eps` to the final norm alone.
 const INNER_EPSILON: f32 = 1e-6;
@@ -32,9 +32,46 @@ impl Default for Config {
     }
 }
 
+struct Names {
+    stem: [&'static str; 2],
+    stages: &'static str,
+    downsample: &'static str,
+    blocks: &'static str,
+    /// The depthwise filter, the norm, the two linear layers and the scale.
+    block: [&'static str; 5],
+    norm: &'static str,
+}
+
+const TRANSFORMERS: Names = Names {
+    stem: ["embeddings.patch_embeddings", "embeddings.layernorm"],
+    stages: "encoder.stages",
+    downsample: "downsampling_layer",
+    blocks: "layers",
+    block: ["dwconv", "layernorm", "pwconv1", "pwconv2", "layer_scale_parameter"],
+    norm: "layernorm",
+};
+const TIMM: Names = Names {
+    stem: ["stem.0", "stem.1"],
+    stages: "stages",
+    downsample: "downsample",
+    blocks: "blocks",
+    block: ["conv_dw", "norm", "mlp.fc1", "mlp.fc2", "gamma"],
+    norm: "head.norm",
+};
+
 impl Config {
-    pub fn width(&self) -> usize {
-        self.hidden_sizes.last().copied().unwrap_or_default()
+    /// timm's checkpoints come without their sizes.
+    fn of_timm<O: Ops>(&self, loader: &Loader<O>) -> Result<Self> {
+        let name = |stage, block| format!("stages.{stage}.blocks.{block}.conv_dw");
+        let stages = 0..loader.count(|stage| name(stage, 0));
+        Ok(Self {
+            patch_size: Sides::Square(loader.side("stem.0", 2)?),
+            hidden_sizes: stages.clone().map(|stage| loader.side(&name(stage, 0), 0)).collect::<Result<_>>()?,
+            depths: stages.map(|stage| loader.count(|block| name(stage, block))).collect(),
+            layer_norm_eps: INNER_EPSILON,
+            layer_scale_init_value: loader.tensors.has("stages.0.blocks.0.gamma").into(),
+            ..self.clone()
+        })
     }
 }
 
@@ -43,7 +80,6 @@ pub(super) struct ConvNext<O: Ops> {
     stem_norm: Norm<O>,
     stages: Vec<Stage<O>>,
     activation: Activation,
-    norm: Norm<O>,
 }
 
 struct Stage<O: Ops> {
@@ -59,34 +95,47 @@ struct Block<O: Ops> {
 }
 
 impl<O: Ops> ConvNext<O> {
-    pub fn load(loader: &Loader<O>, config: &Config) -> Result<Self> {
-        let conv =
-            |name: &str, geometry| loader.ops.prepare_conv(&Filter::conv(&loader.tensors, name, geometry, true)?);
+    pub fn load(loader: &Loader<O>, config: &Config, input: &mut Input) -> Result<(Self, Outlet)> {
+        let (names, config) = &if loader.tensors.has("stem.0.weight") {
+            (TIMM, config.of_timm(loader)?)
+        } else {
+            (TRANSFORMERS, config.clone())
+        };
         let sizes = stages(&config.hidden_sizes, &config.depths)?;
-        let (first, _) = sizes[0];
+        let ((first, _), (last, _)) = (sizes[0], sizes[sizes.len() - 1]);
         let stage = |(index, &(width, depth)): (usize, &(usize, usize))| {
-            let name = format!("convnext.encoder.stages.{index}");
+            let name = format!("{}.{index}", names.stages);
             let downsample = |(inputs, _)| -> Result<_> {
-                let norm = loader.norm(&format!("{name}.downsampling_layer.0"), inputs, INNER_EPSILON)?;
-                Ok((norm, conv(&format!("{name}.downsampling_layer.1"), Geometry::patches(inputs, width, [2, 2]))?))
+                let [norm, conv] = [0, 1].map(|part| format!("{name}.{}.{part}", names.downsample));
+                Ok((
+                    loader.norm(&norm, inputs, INNER_EPSILON)?,
+                    loader.conv(&conv, Geometry::patches(inputs, width, [2, 2]), true)?,
+                ))
+            };
+            let block = |block| {
+                Block::load(
+                    loader,
+                    config,
+                    names.block.map(|part| format!("{name}.{}.{block}.{part}", names.blocks)),
+                    width,
+                )
             };
             Ok(Stage {
                 downsample: index.checked_sub(1).map(|before| downsample(sizes[before])).transpose()?,
-                blocks: (0..depth)
-                    .map(|block| Block::load(loader, config, &format!("{name}.layers.{block}"), width))
-                    .collect::<Result<_>>()?,
+                blocks: (0..depth).map(block).collect::<Result<_>>()?,
             })
         };
-        Ok(Self {
-            stem: conv("convnext.embeddings.patch_embeddings", Geometry::patches(3, first, config.patch_size.get()?))?,
-            stem_norm: loader.norm("convnext.embeddings.layernorm", first, INNER_EPSILON)?,
+        let patches = Geometry::patches(loader.channels(names.stem[0], input), first, config.patch_size.get()?);
+        let convnext = Self {
+            stem: loader.conv(names.stem[0], patches, true)?,
+            stem_norm: loader.norm(names.stem[1], first, INNER_EPSILON)?,
             stages: sizes.iter().enumerate().map(stage).collect::<Result<_>>()?,
             activation: Activation::named(&config.hidden_act)?,
-            norm: loader.norm("convnext.layernorm", config.width(), config.layer_norm_eps)?,
-        })
+        };
+        Ok((convnext, Outlet { norm: Some((names.norm.into(), config.layer_norm_eps)), ..Outlet::plain(last) }))
     }
 
-    pub fn features(&self, ops: &O, pixels: O::Map) -> Result<O::Map> {
+    pub fn run(&self, ops: &O, pixels: O::Map) -> Result<O::Map> {
         let mut x = ops.layer_norm(&ops.conv(&pixels, &self.stem, None, Activation::Identity)?, &self.stem_norm)?;
         for stage in &self.stages {
             if let Some((norm, conv)) = &stage.downsample {
@@ -98,23 +147,27 @@ impl<O: Ops> ConvNext<O> {
                 x = ops.conv(&wide, &block.down, Some(&x), Activation::Identity)?;
             }
         }
-        ops.layer_norm(&ops.mean(&x)?, &self.norm)
+        Ok(x)
     }
 }
 
 impl<O: Ops> Block<O> {
-    fn load(loader: &Loader<O>, config: &Config, name: &str, width: usize) -> Result<Self> {
+    fn load(
+        loader: &Loader<O>,
+        config: &Config,
+        [depthwise, norm, up, down, scale]: [String; 5],
+        width: usize,
+    ) -> Result<Self> {
         let Loader { ops, tensors } = loader;
-        let depthwise =
-            Filter::conv(tensors, &format!("{name}.dwconv"), Geometry::centred(1, width, DEPTHWISE_SIDE, 1), true)?;
-        let mut down = Filter::linear(tensors, &format!("{name}.pwconv2"), 4 * width, width, true)?;
+        let depthwise = Filter::conv(tensors, &depthwise, Geometry::centred(1, width, DEPTHWISE_SIDE, 1), true)?;
+        let mut down = Filter::linear(tensors, &down, 4 * width, width, true)?;
         if config.layer_scale_init_value > 0.0 {
-            down = down.scaled_by(tensors, format!("{name}.layer_scale_parameter"))?;
+            down = down.scaled_by(tensors, scale)?;
         }
         Ok(Self {
             depthwise: ops.prepare_depthwise(&depthwise)?,
-            norm: loader.norm(&format!("{name}.layernorm"), width, INNER_EPSILON)?,
-            up: loader.linear(&format!("{name}.pwconv1"), width, 4 * width)?,
+            norm: loader.norm(&norm, width, INNER_EPSILON)?,
+            up: loader.linear(&up, width, 4 * width)?,
             down: ops.prepare_conv(&down)?,
         })
     }

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{Loader, stages};
-use crate::{Activation, Filter, Geometry, Ops, Result};
+use super::{Loader, Outlet, stages};
+use crate::{Activation, Filter, Geometry, Input, Ops, Result};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default)]
@@ -39,8 +39,24 @@ impl Default for Config {
 }
 
 impl Config {
-    pub fn width(&self) -> usize {
-        self.hidden_sizes.last().copied().unwrap_or_default()
+    /// The checkpoints of timm and torchvision come without their sizes.
+    fn of_timm<O: Ops>(&self, loader: &Loader<O>) -> Result<Self> {
+        let (layer_type, last) = if loader.tensors.has("layer1.0.conv3.weight") {
+            (LayerType::Bottleneck, 3)
+        } else {
+            (LayerType::Basic, 2)
+        };
+        let stages = 1..=loader.count(|stage| format!("layer{}.0.conv1", stage + 1));
+        Ok(Self {
+            embedding_size: loader.side("conv1", 0)?,
+            hidden_sizes: stages
+                .clone()
+                .map(|stage| loader.side(&format!("layer{stage}.0.conv{last}"), 0))
+                .collect::<Result<_>>()?,
+            depths: stages.map(|stage| loader.count(|block| format!("layer{stage}.{block}.conv1"))).collect(),
+            layer_type,
+            ..self.clone()
+        })
     }
 
     /// The filters of a block before its last, and its last.
@@ -73,22 +89,43 @@ struct Block<O: Ops> {
 }
 
 impl<O: Ops> ResNet<O> {
-    pub fn load(loader: &Loader<O>, config: &Config) -> Result<Self> {
-        let conv = |name: String, geometry| {
-            let filter = Filter::conv(&loader.tensors, &format!("{name}.convolution"), geometry, false)?;
-            loader.ops.prepare_conv(&filter.batch_normed(&loader.tensors, &format!("{name}.normalization"))?)
+    pub fn load(loader: &Loader<O>, config: &Config, input: &mut Input) -> Result<(Self, Outlet)> {
+        let is_timm = loader.tensors.has("conv1.weight");
+        let config = &if is_timm { config.of_timm(loader)? } else { config.clone() };
+        // The names of a convolution and its norm, from Transformers' name for both or from timm's for each.
+        let names = |both: String, each: [String; 2]| {
+            if is_timm { each } else { [format!("{both}.convolution"), format!("{both}.normalization")] }
         };
-        let mut inputs = config.embedding_size;
-        let stem = conv("resnet.embedder.embedder".into(), Geometry::centred(3, inputs, 7, 2))?;
+        let conv = |[conv, norm]: [String; 2], geometry| {
+            loader.ops.prepare_conv(
+                &Filter::conv(&loader.tensors, &conv, geometry, false)?.batch_normed(&loader.tensors, &norm)?,
+            )
+        };
+        let (mut inputs, stem) =
+            (config.embedding_size, names("embedder.embedder".into(), ["conv1".into(), "bn1".into()]));
+        let stem = conv(stem.clone(), Geometry::centred(loader.channels(&stem[0], input), inputs, 7, 2))?;
         let mut blocks = Vec::new();
         for (stage, (outputs, depth)) in stages(&config.hidden_sizes, &config.depths)?.into_iter().enumerate() {
             // Transformers gives a stage its first block whatever its depth.
             for index in 0..depth.max(1) {
-                let name = format!("resnet.encoder.stages.{stage}.layers.{index}");
+                let (name, timm) =
+                    (format!("encoder.stages.{stage}.layers.{index}"), format!("layer{}.{index}", stage + 1));
                 let stride = if index == 0 && (stage > 0 || config.downsample_in_first_stage) { 2 } else { 1 };
                 let (inner, last) = config.block(inputs, outputs, stride);
-                let layer = |(index, geometry)| conv(format!("{name}.layer.{index}"), geometry);
-                let shortcut = || conv(format!("{name}.shortcut"), Geometry::centred(inputs, outputs, 1, stride));
+                let layer = |(index, geometry): (usize, _)| {
+                    conv(
+                        names(
+                            format!("{name}.layer.{index}"),
+                            ["conv", "bn"].map(|kind| format!("{timm}.{kind}{}", index + 1)),
+                        ),
+                        geometry,
+                    )
+                };
+                let shortcut = || {
+                    let names =
+                        names(format!("{name}.shortcut"), [0, 1].map(|part| format!("{timm}.downsample.{part}")));
+                    conv(names, Geometry::centred(inputs, outputs, 1, stride))
+                };
                 blocks.push(Block {
                     shortcut: (inputs != outputs || stride != 1).then(shortcut).transpose()?,
                     last: layer((inner.len(), last))?,
@@ -97,10 +134,10 @@ impl<O: Ops> ResNet<O> {
                 inputs = outputs;
             }
         }
-        Ok(Self { stem, blocks, activation: Activation::named(&config.hidden_act)? })
+        Ok((Self { stem, blocks, activation: Activation::named(&config.hidden_act)? }, Outlet::plain(inputs)))
     }
 
-    pub fn features(&self, ops: &O, pixels: O::Map) -> Result<O::Map> {
+    pub fn run(&self, ops: &O, pixels: O::Map) -> Result<O::Map> {
         let mut x = ops.max_pool(&ops.conv(&pixels, &self.stem, None, self.activation)?)?;
         for block in &self.blocks {
             let mut inner = None;
@@ -112,6 +149,6 @@ impl<O: Ops> ResNet<O> {
                 block.shortcut.as_ref().map(|conv| ops.conv(&x, conv, None, Activation::Identity)).transpose()?;
             x = ops.conv(inner.as_ref().unwrap_or(&x), &block.last, shortcut.as_ref().or(Some(&x)), self.activation)?;
         }
-        ops.mean(&x)
+        Ok(x)
     }
 }

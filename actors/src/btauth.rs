@@ -4,15 +4,36 @@ use hyper::HeaderMap;
 use regnal_chain::wallet::Signer;
 use regnal_events::{Digest, Hotkey, Signature};
 
-fn message(scheme: &str, target: &str, nonce: u128, sender: Hotkey, receiver: Hotkey) -> String {
-    format!("btauth/1\n{scheme}\nGET\n{target}\n{}\n{nonce}\n{sender}\n{receiver}", Digest::of([]))
+/// What a signature covers of a request.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub method: &'a str,
+    /// Its path and query.
+    pub target: &'a str,
+    pub body: Digest,
 }
 
-/// The headers of a GET. `target` is its path and query, and the nonce is the Unix time in nanoseconds.
-pub fn sign(signer: &Signer, receiver: Hotkey, target: &str, nonce: u128) -> Vec<(String, String)> {
+impl<'a> Subject<'a> {
+    pub fn get(target: &'a str) -> Self {
+        Self { method: "GET", target, body: Digest::of([]) }
+    }
+}
+
+fn message(
+    scheme: &str,
+    Subject { method, target, body }: Subject,
+    nonce: u128,
+    sender: Hotkey,
+    receiver: Hotkey,
+) -> String {
+    format!("btauth/1\n{scheme}\n{method}\n{target}\n{body}\n{nonce}\n{sender}\n{receiver}")
+}
+
+/// A request's headers. The nonce is the Unix time in nanoseconds.
+pub fn sign(signer: &Signer, receiver: Hotkey, subject: Subject, nonce: u128) -> Vec<(String, String)> {
     let scheme = if matches!(signer, Signer::Ed25519(_)) { "ed25519" } else { "sr25519" };
     let (Signature::Sr25519(bytes) | Signature::Ed25519(bytes)) =
-        signer.sign(message(scheme, target, nonce, signer.hotkey(), receiver).as_bytes());
+        signer.sign(message(scheme, subject, nonce, signer.hotkey(), receiver).as_bytes());
     let headers = [
         ("Version", "1".into()),
         ("Hotkey", signer.hotkey().to_string()),
@@ -25,7 +46,7 @@ pub fn sign(signer: &Signer, receiver: Hotkey, target: &str, nonce: u128) -> Vec
 }
 
 /// The sender and the nonce, if the request is signed for this receiver.
-pub(super) fn verify(headers: &HeaderMap, receiver: Hotkey, target: &str) -> Option<(Hotkey, u128)> {
+pub(crate) fn verify(headers: &HeaderMap, receiver: Hotkey, subject: Subject) -> Option<(Hotkey, u128)> {
     let header = |name| headers.get(format!("x-bittensor-{name}"))?.to_str().ok();
     let (sender, nonce, scheme) =
         (header("hotkey")?.parse().ok()?, header("nonce")?.parse().ok()?, header("crypto").unwrap_or("sr25519"));
@@ -36,6 +57,6 @@ pub(super) fn verify(headers: &HeaderMap, receiver: Hotkey, target: &str) -> Opt
         _ => return None,
     };
     let is_for_us = header("version")? == "1" && header("receiver")?.parse() == Ok(receiver);
-    (is_for_us && signature.is_by(&sender, message(scheme, target, nonce, sender, receiver).as_bytes()))
+    (is_for_us && signature.is_by(&sender, message(scheme, subject, nonce, sender, receiver).as_bytes()))
         .then_some((sender, nonce))
 }

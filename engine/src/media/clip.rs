@@ -1,15 +1,16 @@
 //! Which part of a recording a model sees.
 
-/// Six seconds at 16 kHz.
-pub const AUDIO_SAMPLES: usize = 96_000;
-const MAX_FRAMES: usize = 64;
+use std::ops::Range;
+
+use regnal_models::AUDIO_SAMPLES;
+
+pub const MAX_FRAMES: usize = 64;
 const ASSUMED_FPS: f64 = 30.0;
 
-/// The middle of a long recording, or a short one followed by silence.
-pub fn audio_window(pcm: &[i16]) -> Vec<f32> {
-    let middle =
-        pcm.iter().skip(pcm.len().saturating_sub(AUDIO_SAMPLES) / 2).map(|sample| f32::from(*sample) / 32768.0);
-    middle.chain(std::iter::repeat(0.0)).take(AUDIO_SAMPLES).collect()
+/// The middle of a long recording, or all of a short one.
+pub(super) fn audio_window(samples: usize) -> Range<usize> {
+    let start = samples.saturating_sub(AUDIO_SAMPLES) / 2;
+    start..samples.min(start + AUDIO_SAMPLES)
 }
 
 /// The frame behind each of a model's `wanted` inputs, or `None` for a video that has no frames.

@@ -20,8 +20,7 @@ enum Axis {
     Columns,
 }
 
-fn taps(axis: Axis, source: usize, target: usize, scale: f64) -> Vec<Taps> {
-    let crop = ((scale * target as f64).round_ties_even() as usize).clamp(1, source);
+fn taps(axis: Axis, source: usize, crop: usize, target: usize) -> Vec<Taps> {
     let (start, last) = ((source - crop) / 2, crop as f32 - 1.0);
     let step = 1.0 / (target as f64 / crop as f64);
     let taps = |index| {
@@ -37,6 +36,16 @@ fn taps(axis: Axis, source: usize, target: usize, scale: f64) -> Vec<Taps> {
     (0..target).map(taps).collect()
 }
 
+/// For each output pixel along an axis, the source pixels that it covers, with their shares of it.
+fn shares(source: usize, target: usize) -> Vec<Vec<(usize, f32)>> {
+    let covered = |index: usize| {
+        let (start, end) = (index * source, (index + 1) * source);
+        let share = |at: usize| (end.min((at + 1) * target) - start.max(at * target)) as f32 / source as f32;
+        (start / target..end.div_ceil(target)).map(|at| (at, share(at))).collect()
+    };
+    (0..target).map(covered).collect()
+}
+
 impl Image {
     /// The largest centred part with the proportions of `size`, at that size.
     pub fn fit(&self, size: [usize; 2]) -> Vec<u8> {
@@ -44,10 +53,41 @@ impl Image {
             return self.pixels.clone();
         }
         let scale = f64::min(self.size[0] as f64 / size[0] as f64, self.size[1] as f64 / size[1] as f64);
-        let columns = taps(Axis::Columns, self.size[1], size[1], scale);
+        let crop =
+            [0, 1].map(|axis| ((scale * size[axis] as f64).round_ties_even() as usize).clamp(1, self.size[axis]));
+        self.sampled(crop, size)
+    }
+
+    pub(super) fn stretched(&self, size: [usize; 2]) -> Self {
+        Self { size, pixels: self.sampled(self.size, size) }
+    }
+
+    /// Smaller, with each pixel the mean of the area that it covers.
+    pub(super) fn averaged(&self, size: [usize; 2]) -> Self {
+        let [rows, columns] = [0, 1].map(|axis| shares(self.size[axis], size[axis]));
+        let mut pixels = Vec::with_capacity(size[0] * size[1] * 3);
+        for row in &rows {
+            let mut line = vec![0.0; self.size[1] * 3];
+            for (at, share) in row {
+                line.iter_mut()
+                    .zip(&self.pixels[at * self.size[1] * 3..])
+                    .for_each(|(sum, value)| *sum += share * f32::from(*value));
+            }
+            let mean = |column: &[(usize, f32)], c| {
+                column.iter().map(|(at, share)| share * line[3 * at + c]).sum::<f32>().round() as u8
+            };
+            pixels.extend(columns.iter().flat_map(|column| [0, 1, 2].map(|c| mean(column, c))));
+        }
+        Self { size, pixels }
+    }
+
+    /// The centred part of size `crop`, at `size`.
+    fn sampled(&self, crop: [usize; 2], size: [usize; 2]) -> Vec<u8> {
+        let columns = taps(Axis::Columns, self.size[1], crop[1], size[1]);
         let (pixels, _) = self.pixels.as_chunks::<3>();
         let mut fitted = vec![[0; 3]; size[0] * size[1]];
-        for (row, fitted) in taps(Axis::Rows, self.size[0], size[0], scale).iter().zip(fitted.chunks_exact_mut(size[1]))
+        for (row, fitted) in
+            taps(Axis::Rows, self.size[0], crop[0], size[0]).iter().zip(fitted.chunks_exact_mut(size[1]))
         {
             let lines = row.at.map(|at| &pixels[at * self.size[1]..][..self.size[1]]);
             for (column, fitted) in columns.iter().zip(fitted) {

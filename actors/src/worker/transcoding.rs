@@ -1,0 +1,105 @@
+//! Children that run ffmpeg and the other codecs in C.
+//!
+//! A worker may start no program, so it starts these before it confines itself. They have no thread
+//! on our side, which would escape that confinement.
+
+use std::{
+    io::{stdin, stdout},
+    process::{self, ChildStdin, ChildStdout},
+    thread::available_parallelism,
+};
+
+use anyhow::{Context, Result};
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use regnal_engine::{
+    Fault,
+    media::{Errand, Here, Transcoder},
+};
+use tempfile::TempDir;
+
+use super::{
+    Bounds, Sandbox,
+    confinement::enter_ffmpeg_cell,
+    protocol::{Duty, Setup, receive, receive_bytes, send, send_bytes},
+};
+
+/// One for each core, each started when it is first needed.
+pub struct Transcoders {
+    sandbox: Sandbox,
+    idle: (Sender<Option<Helper>>, Receiver<Option<Helper>>),
+}
+
+struct Helper {
+    process: process::Child,
+    errands: ChildStdin,
+    results: ChildStdout,
+    _scratch: TempDir,
+}
+
+impl Sandbox {
+    pub fn transcoders(&self) -> Transcoders {
+        let idle = unbounded();
+        (0..available_parallelism().map_or(1, usize::from)).for_each(|_| _ = idle.0.send(None));
+        Transcoders { sandbox: Self::new(self.program.clone(), self.bounds), idle }
+    }
+}
+
+impl Transcoders {
+    /// For a child that is about to confine itself.
+    pub(super) fn of_child(bounds: Bounds, are_needed: bool) -> Result<Self> {
+        let own = Sandbox::new(std::env::current_exe()?, bounds).transcoders();
+        for _ in Vec::from_iter(own.idle.1.try_iter()) {
+            _ = own.idle.0.send(are_needed.then(|| own.start()).transpose()?);
+        }
+        Ok(own)
+    }
+
+    fn start(&self) -> Result<Helper> {
+        let (process, mut errands, results, scratch) = self.sandbox.start()?;
+        send(&mut errands, &Setup { duty: Duty::Transcode, bounds: self.sandbox.bounds })?;
+        Ok(Helper { process, errands, results, _scratch: scratch })
+    }
+}
+
+impl Helper {
+    fn ask(&mut self, errand: &Errand, sample: &[u8]) -> Result<Result<Vec<Vec<u8>>, Fault>> {
+        send(&mut self.errands, errand).and_then(|()| send_bytes(&mut self.errands, sample))?;
+        Ok(match receive::<Result<usize, Fault>>(&mut self.results)? {
+            Ok(count) => Ok((0..count).map(|_| receive_bytes(&mut self.results)).collect::<Result<_>>()?),
+            Err(fault) => Err(fault),
+        })
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        if self.process.kill().is_ok() {
+            _ = self.process.wait();
+        }
+    }
+}
+
+impl Transcoder for Transcoders {
+    fn transcode(&self, errand: &Errand, sample: &[u8]) -> Result<Vec<Vec<u8>>, Fault> {
+        let helper = self.idle.1.recv().expect("the sender is beside it").map_or_else(|| self.start(), Ok);
+        let asked =
+            helper.and_then(|mut helper| Ok((helper.ask(errand, sample).context("its process has ended")?, helper)));
+        let (result, helper) = match asked {
+            Ok((result, helper)) => (result, Some(helper)),
+            Err(error) => (Err(Fault::Host(format!("a sample cannot be transcoded: {error:#}"))), None),
+        };
+        _ = self.idle.0.send(helper);
+        result
+    }
+}
+
+/// The child's side.
+pub(super) fn serve(bounds: Bounds) -> Result<()> {
+    enter_ffmpeg_cell(bounds)?;
+    while let Ok(errand) = receive::<Errand>(stdin().lock()) {
+        let result = Here.transcode(&errand, &receive_bytes(stdin().lock())?);
+        send(stdout().lock(), &result.as_ref().map(Vec::len))?;
+        result.iter().flatten().try_for_each(|bytes| send_bytes(stdout().lock(), bytes))?;
+    }
+    Ok(())
+}
