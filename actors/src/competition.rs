@@ -10,13 +10,14 @@ use anyhow::{Context, Result};
 use regnal_chain::wallet::Signer;
 use regnal_config::{Adoption, Scenario, Start};
 use regnal_engine::Progress;
-use regnal_events::{Block, Digest, Hotkey, Rulebook, Seconds, Time, codec, evidence::Seal, reax::Revision};
+use regnal_events::{Block, Digest, Hotkey, Rulebook, Seconds, State, Time, codec, evidence::Seal, reax::Revision};
 use regnal_storage::{DataDir, Notary};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Secret, Sharing, Timings, View,
+    Reporter, Secret, Sharing, Timings, View,
     datasets::Sources,
+    generators::Challenger,
     packages::{ModelHost, Shelf},
     worker::{Answer, Order, Sandbox},
 };
@@ -47,6 +48,19 @@ pub trait Competition: Rulebook {
     /// The downloads that would bring back the packages that are needed, and are not on disk.
     fn missing_packages(_view: &View<Self>, _data: &DataDir) -> Vec<Self::Fetch> {
         Vec::new()
+    }
+    /// The order that makes the log say how this node challenges generators, unless it says so already.
+    fn challenging(&self, challenger: Option<&Challenger>) -> Result<Option<Self::Order>> {
+        anyhow::ensure!(challenger.is_none(), "only GAS has generators; remove [generators]");
+        Ok(None)
+    }
+    /// Where those miners deliver.
+    fn callbacks(_reporter: Reporter<Self>) -> axum::Router {
+        axum::Router::new()
+    }
+    /// What those of a scenario deliver now.
+    fn scripted(_surroundings: &Surroundings, _state: &State<Self>) -> Result<Vec<Self::Fact>> {
+        Ok(Vec::new())
     }
     /// `None` if the rulebook takes no uploads.
     fn upload_terms(&self) -> Option<UploadTerms> {
@@ -136,6 +150,7 @@ pub struct Surroundings {
     pub host: Box<dyn ModelHost>,
     pub shelf: Shelf,
     pub sources: Sources,
+    pub challenger: Option<Challenger>,
     pub sandbox: Sandbox,
     pub notary: Notary,
     /// For requests to miners. Transactions are signed elsewhere.

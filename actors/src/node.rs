@@ -2,8 +2,8 @@
 
 use std::{marker::PhantomData, sync::Arc};
 
-use actix::prelude::*;
-use anyhow::Result;
+use actix::{WeakRecipient, prelude::*};
+use anyhow::{Context as _, Result};
 use regnal_engine::DeviceId;
 use regnal_events::{Block, Blocks, Observation, State};
 use regnal_storage::Log;
@@ -47,6 +47,24 @@ pub struct Node<R: Competition, C: Chain> {
     journal: Addr<Journal>,
     windows: Addr<Windows<R>>,
     view: watch::Receiver<View<R>>,
+}
+
+/// For a server, which learns of facts that no job asked for.
+pub struct Reporter<R: Competition> {
+    pub surroundings: Arc<Surroundings>,
+    crown: WeakRecipient<Observe<R>>,
+    view: watch::Receiver<View<R>>,
+}
+
+impl<R: Competition> Reporter<R> {
+    pub fn state(&self) -> Arc<State<R>> {
+        self.view.borrow().state.clone()
+    }
+
+    /// Returns once it is durable, and in the state.
+    pub async fn observe(&self, observation: Observation<R>) -> Result<()> {
+        self.crown.upgrade().context("the node has stopped")?.send(Observe(observation)).await?.map(drop)
+    }
 }
 
 impl<R: Competition, C: Chain> Node<R, C> {
@@ -98,6 +116,10 @@ impl<R: Competition, C: Chain> Node<R, C> {
         let (heads, blocks) = (crown.clone().recipient(), crown.clone().recipient());
         let follower = Follower { chain, heads, blocks, known, first: first_block }.start();
         Ok(Self { crown, follower, journal, windows, view })
+    }
+
+    pub fn reporter(&self, surroundings: Arc<Surroundings>) -> Reporter<R> {
+        Reporter { surroundings, crown: self.crown.downgrade().recipient(), view: self.view() }
     }
 
     pub fn view(&self) -> watch::Receiver<View<R>> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, ensure};
 use regnal_chain::wallet::Signer;
-use regnal_config::{Datasets, Scenario};
+use regnal_config::{Datasets, Generators, Scenario};
 use regnal_engine::DeviceId;
 use regnal_events::{Block, Digest, Hotkey, Observation, Order, Role, State, codec};
 use regnal_storage::{DataDir, Log, durable};
@@ -13,6 +13,7 @@ use crate::{
     Cast, Competition, Directive, Node, Notice, Origin, Pacing, Secret, Settings, Sharing, Surroundings, Timings,
     chain::{Embedded, dev_hotkey},
     datasets::Sources,
+    generators::{Certificate, Challenger, miners::Scripted},
     packages::{Budget, FolderHost, Shelf},
     recovery::open_log,
     worker::{Bounds, Sandbox},
@@ -33,6 +34,7 @@ pub struct Simulation {
 #[derive(Default)]
 struct Scene {
     leavers: Vec<Hotkey>,
+    generators: Vec<Hotkey>,
     /// With the hotkey and the coldkey.
     commitments: Vec<([Hotkey; 2], Vec<u8>)>,
     removals: Vec<PathBuf>,
@@ -59,6 +61,12 @@ impl Simulation {
         let host = data.simulation().join("packages");
         durable::create_dir(&host)?;
         script.add_cast(&scenario, R::cast(&scenario, &host)?, &data, &secret)?;
+        let sandbox = Sandbox::new(program, Bounds::usual());
+        let challenger = scenario
+            .generators
+            .as_ref()
+            .map(|config| script.add_generators(&scenario, config, &secret, &sandbox))
+            .transpose()?;
         script.add_remarks(&scenario)?;
         let chain = Embedded::open(data.simulation().join("transactions"))?;
         R::WATCHES_PEERS.then(|| chain.stake_validator());
@@ -70,13 +78,14 @@ impl Simulation {
                 .vouched(validator.hotkey(), None, |text| validator.sign(text)),
             signer: None,
             sharing: Sharing { sample_bytes: u64::MAX, packages: scenario.publish_packages },
-            sandbox: Sandbox::new(program, Bounds::usual()),
+            sandbox,
+            challenger,
             shelf: Shelf::new(data.clone(), BUDGET),
             sources: Sources::from_env(Datasets::default().cache_gib)?,
             data,
             secret,
             host: Box::new(FolderHost(host)),
-            names: scenario.submit.iter().map(|submit| (dev_hotkey(&submit.miner), submit.miner.clone())).collect(),
+            names: scenario.entrances().map(|(_, miner)| (dev_hotkey(miner), miner.clone())).collect(),
             timings: Timings::default(),
             notify,
         });
@@ -135,11 +144,40 @@ impl<R: Competition> Script<R> {
         Ok(())
     }
 
+    /// Challenges begin with the first generator. All sign with one certificate, whose root is the only anchor.
+    fn add_generators(
+        &mut self,
+        scenario: &Scenario,
+        config: &Generators,
+        secret: &Secret,
+        sandbox: &Sandbox,
+    ) -> Result<Challenger> {
+        let certificate = Certificate::make(&secret.derive("certificate"), Certificate::ORGANISATION, true)?;
+        let conducts =
+            scenario.generator.iter().map(|generator| (dev_hotkey(&generator.miner), generator.conduct)).collect();
+        let challenger = Challenger::open(
+            config,
+            certificate.root.clone(),
+            dev_hotkey(Embedded::VALIDATOR),
+            sandbox,
+            Box::new(Scripted { conducts, certificate }),
+        )?;
+        for generator in &scenario.generator {
+            let scene = self.scenes.entry(generator.block).or_default();
+            scene.generators.push(dev_hotkey(&generator.miner));
+            scene.remarks.push(Digest::of([generator.conduct as u8]));
+        }
+        let order = R::new(scenario.rules_after::<R>(0)?).challenging(Some(&challenger))?;
+        self.orders.extend(scenario.generator.first().map(|first| first.block).zip(order.map(Order::Rulebook)));
+        Ok(challenger)
+    }
+
     /// Makes blocks until `last` is final.
     fn advance(&self, chain: &Embedded, last: Block) {
         while chain.building() <= last {
             if let Some(scene) = self.scenes.get(&chain.building()) {
                 scene.leavers.iter().for_each(|hotkey| chain.deregister(*hotkey));
+                scene.generators.iter().for_each(|hotkey| chain.register(*hotkey, *hotkey));
                 scene.removals.iter().for_each(|path| _ = fs::remove_file(path));
                 for ([hotkey, coldkey], text) in &scene.commitments {
                     chain.register(*hotkey, *coldkey);
@@ -195,7 +233,12 @@ impl<R: Competition> Script<R> {
                     node.observe(Observation::ordered(order.clone(), "as the scenario says")).await?;
                     given += 1;
                 }
-                let is_idle = node.settle().await?;
+                let mut is_idle = node.settle().await?;
+                let state = node.view().borrow().state.clone();
+                for fact in R::scripted(&settings.surroundings, &state)? {
+                    node.observe(Observation::Reported(fact)).await?;
+                    is_idle = node.settle().await?;
+                }
                 if scenario.until.map_or(is_idle && head >= last_block, |until| head >= until) {
                     return node.stop().await;
                 }

@@ -7,6 +7,8 @@ mod dashboard;
 mod demo;
 #[cfg(feature = "node")]
 mod detecting;
+#[cfg(feature = "node")]
+mod generating;
 mod logging;
 mod output;
 mod places;
@@ -17,6 +19,7 @@ mod research;
 mod rulebooks;
 #[cfg(feature = "node")]
 mod running;
+mod table;
 #[cfg(feature = "node")]
 mod validating;
 mod witness;
@@ -65,6 +68,12 @@ enum Command {
     #[command(flatten)]
     Reading(reading::Command),
     Serve(dashboard::Serve),
+    #[cfg(feature = "node")]
+    VerifyC2pa(generating::verify::VerifyC2pa),
+    /// A generator miner, its providers and holdouts, under the rules of GAS
+    #[cfg(feature = "node")]
+    #[command(subcommand)]
+    Generator(generating::Command),
     /// Pools, approvals, copies, feedback and slots under the rules of REAX
     #[command(subcommand)]
     Reax(reax::Command),
@@ -85,7 +94,7 @@ impl Command {
             #[cfg(feature = "node")]
             Self::Validating(validating::Command::Run(_)) | Self::Witness(witness::Command::Serve(_)) => true,
             #[cfg(feature = "node")]
-            Self::Running(running::Command::Detect(_)) => true,
+            Self::Running(running::Command::Detect(_)) | Self::Generator(generating::Command::Serve(_)) => true,
             _ => false,
         }
     }
@@ -100,6 +109,10 @@ impl Command {
             Self::Validating(command) => command.run(output),
             Self::Reading(command) => command.run(output),
             Self::Serve(serve) => serve.run(output),
+            #[cfg(feature = "node")]
+            Self::VerifyC2pa(verify) => verify.run(output),
+            #[cfg(feature = "node")]
+            Self::Generator(command) => command.run(output),
             Self::Reax(command) => command.run(output),
             Self::Witness(command) => command.run(output),
             Self::Bench(command) => command.run(output),

@@ -3,6 +3,7 @@
 mod draft;
 mod evaluator;
 mod file;
+mod generators;
 mod node;
 mod pool;
 mod preset;
@@ -10,13 +11,14 @@ mod scenario;
 
 pub use draft::Draft;
 pub use evaluator::{Backend, Catalogue, EvaluatorFile, Listing, Service, Spending};
+pub use generators::{Api, Conduct, Generators, Provider, ProvidersFile};
 pub use node::{
     Adoption, ChainConfig, Datasets, Detect, Mode, Models, Monitor, NodeConfig, Publish, Start, Store, Uploads, Wallet,
     Worker, is_loopback,
 };
 pub use pool::{PoolFile, read_items};
 pub use preset::{Override, PRESETS, Preset};
-pub use scenario::{Deed, NewRules, NewSuite, Outage, Scenario, Submit};
+pub use scenario::{Deed, Generator, NewRules, NewSuite, Outage, Scenario, Submit};
 
 /// What is wrong with a setting, and how to mend it.
 #[derive(Debug, thiserror::Error)]

@@ -10,7 +10,7 @@ use regnal_events::{Block, Digest, Hotkey, Rulebook};
 use serde::{Deserialize, Deserializer, de};
 use url::{Host, Url};
 
-use crate::{Error, Override, Preset, file};
+use crate::{Error, Generators, Override, Preset, file};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +29,7 @@ pub struct NodeConfig {
     #[serde(default)]
     pub uploads: Uploads,
     pub detect: Option<Detect>,
+    pub generators: Option<Generators>,
     #[serde(default)]
     pub monitor: Monitor,
     #[serde(default)]
@@ -200,6 +201,7 @@ impl NodeConfig {
             .chain(store)
             .chain(config.detect.as_mut().map(|detect| &mut detect.token_file));
         paths.chain([&mut config.data, &mut config.wallet.hotkey]).for_each(|inner| file::resolve(inner, path));
+        config.generators.iter_mut().for_each(|generators| generators.resolve(path));
         config.set.read_files(dir)?;
         config.check().map_err(|problem| file::at(path, problem))?;
         Ok(config)
@@ -207,6 +209,7 @@ impl NodeConfig {
 
     fn check(&self) -> Result<(), String> {
         self.chain.check()?;
+        self.generators.iter().try_for_each(|generators| generators.check(false))?;
         let Models { cache_gib, reserve_gib, hub, s3_endpoint, .. } = &self.models;
         if !(*cache_gib > 0.0 && *reserve_gib >= 0.0 && self.publish.samples_gib >= 0.0) {
             return Err(

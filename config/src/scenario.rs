@@ -8,7 +8,7 @@ use std::{
 use regnal_events::{Block, Blocks, Rulebook};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{Error, Override, Preset, file};
+use crate::{Conduct, Error, Generators, Override, Preset, file};
 
 /// About 40 years of chain time. A larger number is a slip, and would run for hours.
 const LAST_BLOCK: Block = Block(100_000_000);
@@ -48,6 +48,21 @@ pub struct Scenario {
     pub release: Vec<Deed>,
     #[serde(default)]
     pub outage: Vec<Outage>,
+    /// Under GAS.
+    pub generators: Option<Generators>,
+    #[serde(default)]
+    pub generator: Vec<Generator>,
+}
+
+/// A miner that registers, and from then on answers challenges with sketches.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Generator {
+    pub block: Block,
+    #[serde(deserialize_with = "miner")]
+    pub miner: String,
+    #[serde(default)]
+    pub conduct: Conduct,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -122,6 +137,8 @@ impl Scenario {
             .map(|rule| &mut rule.set)
             .chain([&mut scenario.set])
             .try_for_each(|set| set.read_files(dir))?;
+        scenario.generators.iter_mut().for_each(|generators| generators.resolve(path));
+        scenario.generator.sort_by_key(|generator| generator.block);
         scenario.suite.sort_by_key(|suite| suite.block);
         scenario.submit.sort_by_key(|submit| submit.block);
         scenario.rule.sort_by_key(|rule| rule.block);
@@ -143,6 +160,10 @@ impl Scenario {
         if self.outage.iter().any(|outage| outage.block == Block(0)) {
             return Err("an outage cannot begin at block 0, where the node first starts".into());
         }
+        self.generators.iter().try_for_each(|generators| generators.check(true))?;
+        if self.generators.is_some() == self.generator.is_empty() {
+            return Err("give both [generators] and a [[generator]], or neither".into());
+        }
         let mut commitments = BTreeSet::new();
         if let Some(Submit { block, miner, .. }) =
             self.submit.iter().find(|submit| !commitments.insert((submit.block, &submit.miner)))
@@ -151,14 +172,21 @@ impl Scenario {
                 "{miner} submits twice in block {block}, and the chain keeps only one; move one to another block"
             ));
         }
-        let is_known =
-            |deed: &Deed| self.submit.iter().any(|submit| submit.miner == deed.miner && submit.block < deed.block);
+        let is_known = |deed: &Deed| self.entrances().any(|(block, miner)| *miner == deed.miner && block < deed.block);
         match self.deeds().find(|(_, deed)| !is_known(deed)) {
             Some((table, Deed { block, miner })) => {
                 Err(format!("{miner} is in a [[{table}]] at block {block}, but no earlier [[submit]] registers it"))
             }
             None => Ok(()),
         }
+    }
+
+    /// Each block at which a miner is registered, if it is not already.
+    pub fn entrances(&self) -> impl Iterator<Item = (Block, &String)> {
+        self.submit
+            .iter()
+            .map(|submit| (submit.block, &submit.miner))
+            .chain(self.generator.iter().map(|it| (it.block, &it.miner)))
     }
 
     /// Each with the name of its table.
@@ -175,7 +203,7 @@ impl Scenario {
     /// The last block in which the script does anything.
     pub fn last_block(&self) -> Block {
         let blocks = (self.suite.iter().map(|suite| suite.block))
-            .chain(self.submit.iter().map(|submit| submit.block))
+            .chain(self.entrances().map(|(block, _)| block))
             .chain(self.rule.iter().map(|rule| rule.block))
             .chain(self.deeds().map(|(_, deed)| deed.block))
             .chain(self.outage.iter().map(|outage| outage.block + outage.blocks));

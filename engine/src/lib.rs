@@ -1,5 +1,6 @@
 //! Samples in, outputs out. Nothing here knows of crowns or chains.
 
+pub mod clip;
 mod devices;
 mod engine;
 pub mod ffmpeg;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use regnal_events::{
-    Digest,
+    Digest, Hotkey,
     gas::{DAMAGED, Dataset, Group, Lane, Listed, Listing, MediaType, Output, Outputs, Row, RunKind, Samples, Window},
 };
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,7 @@ pub struct Sample {
     /// Its place in the container.
     pub(crate) item: u64,
     pub digest: Digest,
+    pub(crate) generator: Option<Hotkey>,
     pub(crate) in_exam: bool,
     pub(crate) in_full: bool,
 }
@@ -153,8 +154,14 @@ impl Manifest {
         let list = |&dataset: &usize| {
             let name = self.datasets[dataset].name.clone();
             let samples = self.samples.iter().filter(|sample| sample.dataset == dataset);
-            let samples =
-                samples.map(|&Sample { digest, in_exam, in_full, .. }| Listed { digest, in_exam, in_full }).collect();
+            let samples = samples
+                .map(|&Sample { digest, generator, in_exam, in_full, .. }| Listed {
+                    digest,
+                    generator,
+                    in_exam,
+                    in_full,
+                })
+                .collect();
             Listing { dataset, seed: Self::seed_of(&self.seed, &name), name, samples }
         };
         Samples { datasets: datasets.iter().map(list).collect() }
@@ -206,7 +213,12 @@ impl Manifest {
             salt: Digest::default(),
             rows: samples
                 .zip(outputs)
-                .map(|(sample, output)| Row { dataset: sample.dataset, sample: sample.digest, output })
+                .map(|(sample, output)| Row {
+                    dataset: sample.dataset,
+                    sample: sample.digest,
+                    generator: sample.generator,
+                    output,
+                })
                 .collect(),
         }
     }

@@ -118,7 +118,12 @@ impl<'a, R: Rulebook> WhatIf<'a, R> {
     fn other_deadline(&self) -> Option<Block> {
         let state = &self.other.state;
         let (rulebook, chain) = (state.rulebook(), state.chain());
-        let deadline = rulebook.deadline().and_then(|deadline| chain.block_at(deadline));
+        let deadline = rulebook
+            .deadline()
+            .into_iter()
+            .chain(rulebook.routine())
+            .min()
+            .and_then(|deadline| chain.block_at(deadline));
         let appointment = rulebook.appointment(chain).map(|time| chain.block_by(Start::Time(time)));
         deadline.into_iter().chain(appointment).filter(|block| *block > chain.block() && self.lacks.is_none()).min()
     }

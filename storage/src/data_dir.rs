@@ -67,6 +67,11 @@ impl DataDir {
         self.0.join("datasets")
     }
 
+    /// Generators' prompts, media and embeddings, until they are filed or forgotten.
+    pub fn spool(&self) -> Files {
+        Files::new(self.0.join("spool"), Access::Owner)
+    }
+
     /// Packages on their way.
     pub fn downloads(&self) -> PathBuf {
         self.0.join("downloads")

@@ -1,6 +1,7 @@
 //! The validators' stakes and the miners' axons, for rules that watch their peers.
 
 use std::{
+    collections::BTreeMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     rc::Rc,
 };
@@ -54,6 +55,17 @@ impl Subtensor {
             }));
         }
         Ok(changes)
+    }
+
+    /// The addresses that these hotkeys have announced, as of the best block.
+    pub async fn served(&self, hotkeys: &[Hotkey]) -> Result<BTreeMap<Hotkey, SocketAddr>> {
+        let read = async |node: &Node| {
+            let best = node.best().await?.hash;
+            self.axons(node, &node.runtime(best).await?, hotkeys, best).await
+        };
+        let address =
+            |change| if let Change::Served { hotkey, address } = change { Some((hotkey, address)) } else { None };
+        Ok(self.0.endpoints.with(read).await?.into_iter().filter_map(address).collect())
     }
 
     /// `None` if the chain has that address for the hotkey already.

@@ -39,6 +39,10 @@ pub trait Game: Rulebook {
     fn fetch(staff: &mut Staff, job: &Self::Fetch) -> Self::Fact;
     fn freeze(job: &Self::Freeze) -> Self::Fact;
     fn run(staff: &mut Staff, job: &Self::Run) -> Self::Fact;
+    /// What a miner sends of its own accord.
+    fn unasked(_: &State<Self>, _: &mut Rng) -> Option<Self::Fact> {
+        None
+    }
     /// What a node with [`crate::Bug::BlamesMiner`] says of a worker that died.
     fn blame(job: &Self::Run) -> Self::Fact;
 

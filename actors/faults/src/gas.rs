@@ -7,7 +7,7 @@ use regnal_config::Preset;
 use regnal_events::{
     Block, Blocks, Digest, Hotkey, Order, Rulebook, State,
     gas::{
-        self, Commitment, Dataset, Deposal, Fact, Fetch, Fetched, Freeze, Gas, Group, Inspection, Lane, Measurement,
+        self, Chore, Commitment, Dataset, Deposal, Fact, Fetch, Fetched, Gas, Group, Inspection, Lane, Measurement,
         Outcome, Refusal, Rules, Run, RunKind, Tally, Verdict, Window,
     },
 };
@@ -15,6 +15,7 @@ use regnal_events::{
 use crate::{
     chain::Chain,
     game::{Bearing, Game, profile, short_schedule},
+    generators,
     script::{Nature, Script, file_hash},
     staff::Staff,
 };
@@ -31,6 +32,7 @@ impl Game for Gas {
             let mut rules =
                 Gas::NAME.parse().and_then(|preset: Preset| preset.rules::<Gas>([])).expect("the preset is sound");
             (rules.crown.patience_blocks, rules.crown.defence_blocks) = (Blocks(600), Blocks(1200));
+            generators::shorten(&mut rules.generators);
             Rules { schedule: short_schedule(&rules.schedule), ..rules }
         });
         RULES.clone()
@@ -54,12 +56,22 @@ impl Game for Gas {
             2 => gas::Order::Unblock(miner),
             3..6 => gas::Order::Void(miner),
             6..10 => new_version(),
+            10 => gas::Order::Generators(None),
+            11..30 => gas::Order::Generators(Some(generators::terms(roll == 11))),
             _ => return None,
         })
     }
 
     fn remedy(state: &State<Self>) -> Option<Order<Self>> {
-        state.rulebook().alarms(state.chain()).iter().any(|alarm| alarm.key == "benchmark").then(Self::opening)
+        // Rounds never end of themselves.
+        let rounds = state.rulebook().generators().terms().map(|_| Order::Rulebook(gas::Order::Generators(None)));
+        state
+            .rulebook()
+            .alarms(state.chain())
+            .iter()
+            .any(|alarm| alarm.key == "benchmark")
+            .then(Self::opening)
+            .or(rounds)
     }
 
     fn commitment(model: usize, miner: &Hotkey, _: Block) -> String {
@@ -77,7 +89,15 @@ impl Game for Gas {
         Fact::Fetched { submission: *submission, fetched }
     }
 
-    fn freeze(job: &Freeze) -> Fact {
+    fn unasked(state: &State<Self>, rng: &mut Rng) -> Option<Fact> {
+        generators::delivery(state, rng).map(Fact::Generators)
+    }
+
+    fn freeze(job: &Chore) -> Fact {
+        let job = match job {
+            Chore::Freeze(job) => job,
+            Chore::Generators(job) => return Fact::Generators(generators::work(job)),
+        };
         let dataset = |label| Dataset {
             name: String::new(),
             group: Group::Public,
@@ -144,6 +164,7 @@ impl Game for Gas {
         match verdict {
             Verdict::Refused { refusal: Refusal::Missing(_), .. } => nature == Some(Nature::Missing),
             Verdict::Refused { refusal: Refusal::Broken(_), .. } => nature == Some(Nature::Broken),
+            Verdict::Generators(verdict) => generators::is_fair(verdict),
             Verdict::ExamFailed { .. } => nature == Some(Nature::Weak),
             Verdict::RunFailed { .. } => nature == Some(Nature::FailsToRun),
             Verdict::Scored { score, .. } => {
@@ -161,6 +182,7 @@ impl Game for Gas {
             .reigns()
             .iter()
             .any(|reign| !reign.voided && state.chain().heir(reign.hotkey, reign.from_block) == hotkey)
+            || state.rulebook().generators().records().any(|(holder, record)| *holder == hotkey && record.score() > 0.0)
     }
 
     /// The published rules, for one benchmark version, with each commitment judged before the next.
@@ -190,5 +212,8 @@ fn measured(score: f64, change: impl FnOnce(&mut Tally)) -> Outcome {
     let mut tallies =
         [[SAMPLES, 0, 0, 0], [0, SAMPLES, 0, 0]].map(|predicted| Tally { predicted, brier, ..Tally::default() });
     change(&mut tallies[0]);
-    Outcome::Measured { measurement: Measurement { tallies: tallies.into() }, evidence: vec![Digest::default()] }
+    Outcome::Measured {
+        measurement: Measurement { tallies: tallies.into(), ..Measurement::default() },
+        evidence: vec![Digest::default()],
+    }
 }

@@ -9,6 +9,7 @@ mod checks;
 mod disk;
 mod game;
 mod gas;
+mod generators;
 mod node;
 mod reax;
 mod script;

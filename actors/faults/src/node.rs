@@ -149,6 +149,7 @@ impl<G: Game> World<G> {
         self.give_orders(order);
         self.work();
         self.deliver();
+        self.listen();
         if self.is_unlucky(150) {
             self.step(Court::adjourn);
             self.crash("the node is stopped");
@@ -299,6 +300,13 @@ impl<G: Game> World<G> {
                 let delay = if self.is_unlucky(6) { self.rng.u64(..40) } else { 0 };
                 self.parcels.push(Parcel { arrives: tick + delay, key: key.clone(), result: result.clone() });
             }
+        }
+    }
+
+    fn listen(&mut self) {
+        if let Some(fact) = self.node.as_ref().and_then(|node| G::unasked(&node.court.now.state, &mut self.rng)) {
+            // A paused node refuses it.
+            self.step(|court| court.observe(Observation::Reported(fact)).map(drop).or(Ok(())));
         }
     }
 

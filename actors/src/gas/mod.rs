@@ -11,11 +11,11 @@ use regnal_engine::{
     suite::{Store, Supply},
 };
 use regnal_events::{
-    Digest, Rulebook, codec,
+    Digest, Rulebook, State, codec,
     evidence::Seal,
     gas::{
-        self, Commitment, Fact, Fetch, Fetched, Freeze, Gas, Group, Inspection, Lane, Outcome, Outputs, Rules, Run,
-        Window,
+        self, Chore, Commitment, Fact, Fetch, Fetched, Freeze, Gas, Group, Inspection, Lane, Outcome, Outputs, Rules,
+        Run, Window,
     },
 };
 use regnal_storage::{
@@ -24,9 +24,10 @@ use regnal_storage::{
 };
 
 use crate::{
-    Cast, Competition, Directive, Secret, Stage, Surroundings, View,
+    Cast, Competition, Directive, Reporter, Secret, Stage, Surroundings, View,
     chain::dev_hotkey,
     competition::{UploadTerms, tidy},
+    generators::{self, Challenger},
     packages::Wanted,
     worker::{self, Answer, Detection, Order, read_manifest},
 };
@@ -39,36 +40,24 @@ impl Competition for Gas {
         Ok(Fact::Fetched { submission: job.submission, fetched: download(surroundings, latest, job)? })
     }
 
-    fn freeze(surroundings: &Surroundings, job: &Freeze) -> Result<Fact> {
-        let (lane, version) = (job.draw.lane, job.version);
-        let path = surroundings.data.suite(&job.suite)?;
-        let suite = Suite::read(&path)?;
-        ensure!(
-            orders::salted(&surroundings.secret, &suite) == job.suite,
-            "{} has changed since it was announced",
-            path.display()
-        );
-        let Surroundings { data, sources, sandbox, secret, .. } = surroundings;
-        // A manifest that is lost spares nothing, since its version cannot be run.
-        let in_use = Vec::from_iter(job.in_use.iter().flat_map(|manifest| read_manifest(data, manifest)));
-        let store = Store::new(data.samples(), sources.budget_bytes).sparing(&in_use, SAMPLES_GRACE);
-        let supply = Supply { store: &store, remote: sources, transcoder: &sandbox.transcoders(), now: job.time };
-        let manifest = suite.freeze(&job.draw, secret.derive(&format!("draw/{lane}/{version}")), &supply)?;
-        let is_retired = |name: &&str| {
-            Group::of_dataset(name) == Group::Holdout && surroundings.data.retired().holds(&Digest::of(name))
-        };
-        if let Some(name) = manifest.dataset_names().find(is_retired) {
-            bail!("the holdout {name:?} is retired, and so public; take it out of the suite, and open that");
+    fn freeze(surroundings: &Surroundings, chore: &Chore) -> Result<Fact> {
+        match chore {
+            Chore::Freeze(job) => freeze(surroundings, job),
+            Chore::Generators(job) => generators::work(surroundings, job).map(Fact::Generators),
         }
-        let (files, mut window) = (surroundings.data.evidence(), manifest.window(lane, version));
-        for datasets in window.datasets_by_part() {
-            window.parts.push(files.put(codec::encode(&manifest.listing(&datasets)).as_slice())?);
-        }
-        Ok(Fact::Frozen(Window {
-            suite: job.suite,
-            manifest: files.put(codec::encode(&manifest).as_slice())?,
-            ..window
-        }))
+    }
+
+    fn challenging(&self, challenger: Option<&Challenger>) -> Result<Option<gas::Order>> {
+        let terms = challenger.map(|challenger| &challenger.terms);
+        Ok((terms != self.generators().terms()).then(|| gas::Order::Generators(terms.cloned())))
+    }
+
+    fn callbacks(reporter: Reporter<Self>) -> axum::Router {
+        generators::callback::routes(reporter)
+    }
+
+    fn scripted(surroundings: &Surroundings, state: &State<Self>) -> Result<Vec<Fact>> {
+        Ok(generators::miners::scripted(surroundings, state)?.into_iter().map(Fact::Generators).collect())
     }
 
     fn order(surroundings: &Surroundings, job: &Run) -> Result<Order> {
@@ -173,6 +162,33 @@ impl Competition for Gas {
         }
         Ok(cast)
     }
+}
+
+fn freeze(surroundings: &Surroundings, job: &Freeze) -> Result<Fact> {
+    let (lane, version) = (job.draw.lane, job.version);
+    let path = surroundings.data.suite(&job.suite)?;
+    let suite = Suite::read(&path)?;
+    ensure!(
+        orders::salted(&surroundings.secret, &suite) == job.suite,
+        "{} has changed since it was announced",
+        path.display()
+    );
+    let Surroundings { data, sources, sandbox, secret, .. } = surroundings;
+    // A manifest that is lost spares nothing, since its version cannot be run.
+    let in_use = Vec::from_iter(job.in_use.iter().flat_map(|manifest| read_manifest(data, manifest)));
+    let store = Store::new(data.samples(), sources.budget_bytes).sparing(&in_use, SAMPLES_GRACE);
+    let supply = Supply { store: &store, remote: sources, transcoder: &sandbox.transcoders(), now: job.time };
+    let manifest = suite.freeze(&job.draw, secret.derive(&format!("draw/{lane}/{version}")), &supply)?;
+    let is_retired =
+        |name: &&str| Group::of_dataset(name) == Group::Holdout && surroundings.data.retired().holds(&Digest::of(name));
+    if let Some(name) = manifest.dataset_names().find(is_retired) {
+        bail!("the holdout {name:?} is retired, and so public; take it out of the suite, and open that");
+    }
+    let (files, mut window) = (surroundings.data.evidence(), manifest.window(lane, version));
+    for datasets in window.datasets_by_part() {
+        window.parts.push(files.put(codec::encode(&manifest.listing(&datasets)).as_slice())?);
+    }
+    Ok(Fact::Frozen(Window { suite: job.suite, manifest: files.put(codec::encode(&manifest).as_slice())?, ..window }))
 }
 
 fn located(data: &DataDir, window: &Window) -> Result<Manifest> {

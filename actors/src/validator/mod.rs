@@ -17,8 +17,11 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use regnal_chain::{Standing, Subtensor, wallet::Keyfile};
-use regnal_config::{ChainConfig, Mode, Models, NodeConfig};
+use regnal_chain::{
+    Standing, Subtensor,
+    wallet::{Keyfile, Signer},
+};
+use regnal_config::{ChainConfig, Generators, Mode, Models, NodeConfig};
 use regnal_engine::DeviceId;
 use regnal_events::{Block, Digest, Hotkey, Role};
 use regnal_storage::DataDir;
@@ -39,6 +42,7 @@ use crate::{
     Competition, Node, Notice, Pacing, Secret, Settings, Sharing, Surroundings, Timings, View,
     chain::Live,
     datasets::Sources,
+    generators::{Challenger, credentials::read_anchors, miners::Axons},
     packages::{Budget, Hosts, Shelf, Usage},
     worker::{Bounds, Sandbox},
 };
@@ -98,6 +102,15 @@ pub fn sandbox(config: &regnal_config::Worker, program: PathBuf) -> Sandbox {
     Sandbox::new(program, Bounds { memory_bytes, is_confined: config.confine })
 }
 
+pub fn challenger(config: &NodeConfig, signer: Arc<Signer>, sandbox: &Sandbox) -> Result<Option<Challenger>> {
+    let Some(own @ Generators { url: Some(url), anchors: Some(anchors), .. }) = &config.generators else {
+        return Ok(None);
+    };
+    let (hotkey, anchors) = (signer.hotkey(), read_anchors(&[anchors])?);
+    let miners = Axons::new(config.chain.clone(), signer, url, config.models.local_network);
+    Challenger::open(own, anchors, hotkey, sandbox, Box::new(miners)).map(Some)
+}
+
 pub fn shelf(data: &DataDir, config: &Models) -> Shelf {
     let budget =
         Budget { bytes: bytes(config.cache_gib), reserve: bytes(config.reserve_gib), past_kings: config.past_kings };
@@ -131,13 +144,22 @@ impl Validator {
             None if !shadow => anyhow::bail!("the hotkey's file has no secret, so it cannot sign; give the full file"),
             signer => signer.map(Arc::new),
         };
+        let sandbox = sandbox(&config.worker, program);
+        let challenger = signer
+            .clone()
+            .filter(|_| !shadow)
+            .map(|signer| challenger(&config, signer, &sandbox))
+            .transpose()?
+            .flatten();
+        let callbacks = challenger.as_ref().and(config.generators.as_ref()).and_then(|generators| generators.listen);
         let surroundings = Arc::new(Surroundings {
+            challenger,
             secret,
             notary,
             signer: signer.clone(),
             sharing: Sharing { sample_bytes: bytes(config.publish.samples_gib), packages: config.publish.packages },
             host: Box::new(Hosts::new(&config.models)?),
-            sandbox: sandbox(&config.worker, program),
+            sandbox,
             shelf: shelf(&data, &config.models),
             sources: Sources::new(&config.models, &config.datasets)?,
             names: Default::default(),
@@ -156,6 +178,7 @@ impl Validator {
         );
         let export = monitor::listen(config.publish.listen, "publish.listen", "The export is").await?;
 
+        let callbacks = monitor::listen(callbacks, "generators.listen", "Generators deliver").await?;
         let uploads = monitor::listen(config.uploads.listen, "uploads.listen", "Uploads are taken").await?;
 
         let subtensor = subtensor(&config.chain, genesis, hotkey, R::WATCHES_PEERS);
@@ -171,6 +194,9 @@ impl Validator {
             Rc::new(Running { config, view: node.view(), node, subtensor, surroundings, vitals: RefCell::default() });
         export.into_iter().for_each(|listener| monitor::serve_export(&running.surroundings.data, listener));
         uploads.into_iter().try_for_each(|listener| uploads::serve(&running, hotkey, listener))?;
+        callbacks.into_iter().for_each(|listener| {
+            monitor::serve_apart(R::callbacks(running.node.reporter(running.surroundings.clone())), listener)
+        });
         if shadow {
             warn!(
                 "This node is in shadow mode: it evaluates and logs, and sends nothing. Set mode = \"live\" to set weights"

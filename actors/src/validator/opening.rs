@@ -22,6 +22,10 @@ pub(super) struct Opening<R: Competition> {
 
 pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundings, role: Role) -> Result<Opening<R>> {
     let (log, state, restored) = open_log::<R>(&surroundings.data)?;
+    let challenging = |rulebook: &R| {
+        let order = rulebook.challenging(surroundings.challenger.as_ref())?;
+        anyhow::Ok(order.map(|order| Observation::ordered(Order::Rulebook(order), "as the configuration says")))
+    };
     if let Some(state) = state {
         check_against_log(config, &state)?;
         // The folder may have moved, with the first suite in it.
@@ -30,8 +34,11 @@ pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundi
         {
             R::prepare(&surroundings.data, &directive, &order)?;
         }
-        let observations =
-            restored.into_iter().chain((state.role() != role).then_some(Observation::Configured(role))).collect();
+        let observations = restored
+            .into_iter()
+            .chain((state.role() != role).then_some(Observation::Configured(role)))
+            .chain(challenging(state.rulebook())?)
+            .collect();
         let genesis = state.chain().subnet().map(|subnet| subnet.genesis);
         return Ok(Opening { log, origin: Origin::Logged(state.into()), observations, genesis });
     }
@@ -42,6 +49,7 @@ pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundi
         R::prepare(&surroundings.data, &directive, &order)?;
         observations.push(Observation::ordered(Order::Rulebook(order), "the history begins"));
     }
+    observations.extend(challenging(&R::new(rules.clone()))?);
     Ok(Opening { log, origin: Origin::New(rules), observations, genesis: None })
 }
 

@@ -27,7 +27,6 @@ use serde_json::{Value, json};
 use super::{
     cues, reel,
     services::{self, Request},
-    spending::Purse,
 };
 
 /// After so many replies of no use, a request is not paid for again.
@@ -38,7 +37,7 @@ pub struct Judge<'a> {
     rules: &'a Rules,
     clips: &'a Files,
     replies: PathBuf,
-    purse: Purse,
+    purse: std::path::PathBuf,
 }
 
 /// A strict schema: an object with one list of objects, all of whose fields are required.
@@ -66,7 +65,7 @@ impl<'a> Judge<'a> {
     /// `home` is where the spending is kept and, unless the file says otherwise, the replies.
     pub fn new(file: &'a EvaluatorFile, rules: &'a Rules, clips: &'a Files, home: &Path) -> Self {
         let replies = file.replies.clone().unwrap_or(home.join("replies"));
-        Self { file, rules, clips, replies, purse: Purse { dir: home.join("spending"), terms: file.spending } }
+        Self { file, rules, clips, replies, purse: home.join("spending") }
     }
 
     /// The first reply to a request stands, and is never paid for twice.
@@ -116,6 +115,7 @@ impl<'a> Judge<'a> {
                     .unwrap_or_default();
                 services::complete(
                     file.judge.as_ref(),
+                    self.file.spending,
                     &self.purse,
                     &Request { judge, prompt, data, schema: &schema, sheets: &sheets },
                 )

@@ -7,7 +7,6 @@ mod fetching;
 mod judge;
 mod services;
 mod sources;
-mod spending;
 pub mod transport;
 
 use std::{fs, path::Path};
@@ -125,7 +124,7 @@ fn inspect(path: &Path) -> Result<witness::Catalogue> {
     [&file.judge, &file.speech, &file.sound]
         .into_iter()
         .flatten()
-        .try_for_each(|service| services::key(service).map(drop))?;
+        .try_for_each(|service| crate::paid::key(service).map(drop))?;
     ffmpeg::version()?;
     Ok(file.catalogue()?.summary)
 }

@@ -3,6 +3,7 @@
 //! Decoders and kernels work on other people's bytes, and a GPU can be left unusable by one bad
 //! run. So they live in a confined child, which is replaced after any trouble.
 
+mod aligning;
 mod child;
 mod classifying;
 mod confinement;

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     Bounds, Confinement, Viewing,
+    aligning::{Aligned, Showing},
     language::{Finding, Inquiry},
     probe::Targets,
 };
@@ -49,6 +50,7 @@ pub(super) enum Duty {
     },
     /// Do errands, until the input closes.
     Transcode,
+    Align(Box<Showing>),
     Inspect {
         path: PathBuf,
         label: String,
@@ -123,6 +125,7 @@ pub(super) enum Reply {
     Opened(Result<Profile, Fault>),
     Loaded(Result<(), Fault>),
     Said(Result<String, Fault>),
+    Aligned(Result<Aligned, String>),
     Classified(Result<Vec<Told>, Fault>),
     /// For one order, in turn. An error means that the run could not begin, by our fault.
     Done(Result<Answer, String>),

@@ -48,6 +48,13 @@ pub fn serve() -> Result<()> {
             enter(cell_for_runs(device, cache.clone(), packages.clone())?);
             return classifying::serve(&Engine::open(device, &cache)?.transcoding_with(transcoders), &packages, reply);
         }
+        Duty::Align(showing) => {
+            enter(Cell {
+                readable: [with_links(&showing.clip), vec![showing.spool.clone()]].concat(),
+                ..Cell::default()
+            });
+            reply(&Reply::Aligned(showing.answer().map_err(|error| format!("CLIP cannot be run: {error:#}"))));
+        }
         Duty::Transcode => return transcoding::serve(bounds),
         Duty::Answer { device, data, run } => {
             let (device, data) = (device.parse().map_err(anyhow::Error::msg)?, DataDir::new(data));

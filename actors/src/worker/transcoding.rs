@@ -1,4 +1,4 @@
-//! Children that run ffmpeg and the other codecs in C.
+//! Children that run ffmpeg and the other codecs in C, and that read C2PA manifests.
 //!
 //! A worker may start no program, so it starts these before it confines itself. They have no thread
 //! on our side, which would escape that confinement.
@@ -6,7 +6,7 @@
 use std::{
     io::{stdin, stdout},
     process::{self, ChildStdin, ChildStdout},
-    thread::available_parallelism,
+    thread::{self, available_parallelism},
 };
 
 use anyhow::{Context, Result};
@@ -15,18 +15,28 @@ use regnal_engine::{
     Fault,
     media::{Errand, Here, Transcoder},
 };
+use regnal_events::codec;
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::{
     Bounds, Sandbox,
+    child::PATIENCE,
     confinement::enter_ffmpeg_cell,
     protocol::{Duty, Setup, receive, receive_bytes, send, send_bytes},
 };
+use crate::generators::credentials::{self, Provenance};
 
 /// One for each core, each started when it is first needed.
 pub struct Transcoders {
     sandbox: Sandbox,
     idle: (Sender<Option<Helper>>, Receiver<Option<Helper>>),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Chore {
+    Errand(Errand),
+    Provenance(String),
 }
 
 struct Helper {
@@ -62,7 +72,7 @@ impl Transcoders {
 }
 
 impl Helper {
-    fn ask(&mut self, errand: &Errand, sample: &[u8]) -> Result<Result<Vec<Vec<u8>>, Fault>> {
+    fn ask(&mut self, errand: &Chore, sample: &[u8]) -> Result<Result<Vec<Vec<u8>>, Fault>> {
         send(&mut self.errands, errand).and_then(|()| send_bytes(&mut self.errands, sample))?;
         Ok(match receive::<Result<usize, Fault>>(&mut self.results)? {
             Ok(count) => Ok((0..count).map(|_| receive_bytes(&mut self.results)).collect::<Result<_>>()?),
@@ -81,6 +91,17 @@ impl Drop for Helper {
 
 impl Transcoder for Transcoders {
     fn transcode(&self, errand: &Errand, sample: &[u8]) -> Result<Vec<Vec<u8>>, Fault> {
+        self.ask(&Chore::Errand(errand.clone()), sample)
+    }
+}
+
+impl Transcoders {
+    /// `anchors` are PEM.
+    pub fn provenance(&self, media: &[u8], anchors: &str) -> Result<Provenance> {
+        Ok(codec::decode(&self.ask(&Chore::Provenance(anchors.into()), media)?.concat())?)
+    }
+
+    fn ask(&self, errand: &Chore, sample: &[u8]) -> Result<Vec<Vec<u8>>, Fault> {
         let helper = self.idle.1.recv().expect("the sender is beside it").map_or_else(|| self.start(), Ok);
         let asked =
             helper.and_then(|mut helper| Ok((helper.ask(errand, sample).context("its process has ended")?, helper)));
@@ -96,8 +117,17 @@ impl Transcoder for Transcoders {
 /// The child's side.
 pub(super) fn serve(bounds: Bounds) -> Result<()> {
     enter_ffmpeg_cell(bounds)?;
-    while let Ok(errand) = receive::<Errand>(stdin().lock()) {
-        let result = Here.transcode(&errand, &receive_bytes(stdin().lock())?);
+    while let Ok(chore) = receive::<Chore>(stdin().lock()) {
+        let sample = receive_bytes(stdin().lock())?;
+        // Nothing on the other side watches for a helper that hangs.
+        let (_working, done) = unbounded::<()>();
+        thread::spawn(move || {
+            done.recv_timeout(PATIENCE).is_err_and(|ended| ended.is_timeout()).then(|| process::exit(2))
+        });
+        let result = match chore {
+            Chore::Errand(errand) => Here.transcode(&errand, &sample),
+            Chore::Provenance(anchors) => Ok(vec![codec::encode(&credentials::read(&sample, &anchors))]),
+        };
         send(stdout().lock(), &result.as_ref().map(Vec::len))?;
         result.iter().flatten().try_for_each(|bytes| send_bytes(stdout().lock(), bytes))?;
     }

@@ -72,7 +72,8 @@ impl Workload {
             }
             Job::Anchor | Job::Announce(_) => unreachable!("this history has no validator's hotkey"),
             Job::Send(transaction) => return Observation::Sent(transaction.hash()),
-            Job::Freeze(freeze) => {
+            Job::Freeze(gas::Chore::Generators(_)) => unreachable!("this history challenges no generators"),
+            Job::Freeze(gas::Chore::Freeze(freeze)) => {
                 let dataset = |index| {
                     let (group, label) = (Group::ALL[index % 3], index / 3 % 3);
                     Dataset {
@@ -139,7 +140,8 @@ impl Workload {
                 [1.5, 0.6, 2.0].map(|factor| errors * (factor + 0.1 * self.rng.f64()));
             Tally { predicted, flagged: samples - predicted[0], brier, binary_brier, cross_entropy, ..Tally::default() }
         };
-        let measurement = Measurement { tallies: run.window.datasets.iter().map(tally).collect() };
+        let measurement =
+            Measurement { tallies: run.window.datasets.iter().map(tally).collect(), ..Measurement::default() };
         let hardware = Hardware { kind: DeviceKind::Cuda, name: "NVIDIA H100 80GB HBM3".into(), memory_gib: 78 };
         let profile = Profile { hardware, precision: "bf16".into(), engine_revision: 1 };
         let evidence = (0..run.window.parts_in(run.id.kind)).map(|_| random(&mut self.rng)).collect();

@@ -23,7 +23,7 @@ use tokio::sync::watch;
 pub use self::watched::attach;
 pub use self::{
     index::Index,
-    shown::{Run, Shown},
+    shown::{Run, Shown, link, panel},
     watched::Watched,
 };
 use crate::{

@@ -53,6 +53,36 @@ pub trait Shown: Rulebook {
     fn terms(state: &State<Self>) -> Value;
 }
 
+pub fn panel(title: &str, header: &[&str], rows: impl IntoIterator<Item = Value>, note: &str) -> Value {
+    json!({"title": title, "header": header, "rows": Value::from_iter(rows), "note": note})
+}
+
+pub fn link(hotkey: &Hotkey) -> Value {
+    json!({"hotkey": hotkey})
+}
+
+fn generators(state: &State<Gas>) -> Option<Value> {
+    let (gas, shares) = (state.rulebook(), state.payout().shares);
+    let mut records = Vec::from_iter(gas.generators().records());
+    records.sort_by(|a, b| b.1.score().total_cmp(&a.1.score()));
+    let row = |(hotkey, record): &(&Hotkey, &gas::generators::Record)| {
+        let (lanes, fooling) = record.counts(&gas.rules().generators.rewards, state.chain().working());
+        let [images, videos] = lanes.map(|lane| format!("{} of {}", lane.verified, lane.verified + lane.failed));
+        let share = crate::output::percent(shares.get(hotkey).copied().unwrap_or_default());
+        json!([
+            link(hotkey),
+            images,
+            videos,
+            format!("{} of {}", fooling.fooled, fooling.predictions),
+            format!("{:.4}", record.score()),
+            share
+        ])
+    };
+    let header = ["Hotkey", "Images verified", "Videos verified", "Taken for real", "Score", "Share"];
+    (!records.is_empty())
+        .then(|| panel("Generators", &header, records.iter().map(row), "Their share is divided by score."))
+}
+
 impl Shown for Gas {
     type Annals = chronicle::Annals;
 
@@ -103,6 +133,7 @@ impl Shown for Gas {
         json!({
             "margin": state.rulebook().rules().crown.margin, "window": "version", "king": "King", "decimals": 4, "top": 1,
             "has_standing_scores": true, "stages": ["download", "exam", "full run", "scored", "held"],
+            "panels": {"kings": Vec::from_iter(generators(state)), "validator": []},
         })
     }
 }

@@ -123,6 +123,7 @@ fn stage_gas(dir: &Path) -> Result<()> {
             .into_iter()
             .chain(models.into_iter().flatten()),
     )?;
+    unpack(dir, embed!("week-3.yaml", "clip/config.json", "clip/model.safetensors", "clip/tokenizer.json"))?;
     Media::for_demo(dir.join("media")).run().map(drop)
 }
 

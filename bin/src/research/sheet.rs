@@ -1,10 +1,11 @@
 //! Real-or-fake predictions as CSV: a row for each sample, or one for each source with its accuracy.
 
 use anyhow::{Context, Result, bail, ensure};
-use csv::{ReaderBuilder, StringRecord, Trim};
+use csv::StringRecord;
 use regnal_events::gas::{Group, MediaType, Scoring};
 
 use super::predictions::{Predictions, Source};
+use crate::table;
 
 /// A probability of 0 or 1 would make a logit infinite.
 const SUREST: f64 = 1e-12;
@@ -32,42 +33,21 @@ enum Shape {
 pub fn read(text: &str, into: &mut Predictions) -> Result<()> {
     (into.classes, into.formula.scoring, into.has_probabilities) =
         (vec!["real".into(), "fake".into()], Scoring::Binary, false);
-    for separator in *b",;\t|" {
-        let mut reader = ReaderBuilder::new();
-        let reader =
-            reader.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All).from_reader(text.as_bytes());
-        let mut rows = reader.into_records();
-        let Some((columns, width)) = rows.by_ref().flatten().find_map(|row| Some((Columns::of(&row)?, row.len())))
-        else {
-            continue;
-        };
-        for row in rows {
-            let row = row?;
-            let line = row.position().map_or(0, csv::Position::line);
-            let is_blank = |cell: &str| cell.chars().all(|c| matches!(c, '-' | ':'));
-            ensure!(
-                row.iter().skip(width).all(str::is_empty),
-                "line {line} has more cells than the header; quote those with a separator in them"
-            );
-            if !row.iter().all(is_blank) {
-                columns.add(&row, into).with_context(|| format!("line {line}"))?;
-            }
+    let (columns, rows) = table::read(text, Columns::of)?
+        .context("it has no header with `label` and `prediction`, or with `label`, `samples` and `accuracy`")?;
+    rows.iter().try_for_each(|(line, row)| columns.add(row, into).with_context(|| format!("line {line}")))?;
+    into.sources.iter().try_for_each(|(source, answers)| {
+        let mut seen = std::collections::BTreeSet::new();
+        match answers.samples.iter().find(|sample| !sample.name.is_empty() && !seen.insert(&sample.name)) {
+            Some(twin) => bail!("the sample {:?} of {:?} is listed twice", twin.name, source.name),
+            None => Ok(()),
         }
-        return into.sources.iter().try_for_each(|(source, answers)| {
-            let mut seen = std::collections::BTreeSet::new();
-            match answers.samples.iter().find(|sample| !sample.name.is_empty() && !seen.insert(&sample.name)) {
-                Some(twin) => bail!("the sample {:?} of {:?} is listed twice", twin.name, source.name),
-                None => Ok(()),
-            }
-        });
-    }
-    bail!("it has no header with `label` and `prediction`, or with `label`, `samples` and `accuracy`")
+    })
 }
 
 impl Columns {
     fn of(header: &StringRecord) -> Option<Self> {
-        let names: Vec<_> = header.iter().map(|name| name.to_lowercase().replace([' ', '-'], "_")).collect();
-        let find = |wanted: &[&str]| wanted.iter().find_map(|wanted| names.iter().position(|name| name == wanted));
+        let find = |wanted: &[&str]| table::column(header, wanted);
         let (probability, choice) = (find(&["probability"]), find(&["prediction", "api_prediction", "predicted"]));
         let shape = match probability.or(choice) {
             Some(prediction) => Shape::Samples { prediction, choice: probability.and(choice) },

@@ -7,11 +7,11 @@ use regnal_actors::{
     Competition, Secret,
     packages::{Hosts, ModelHost},
     recovery,
-    validator::{check_against_log, control, shelf, subtensor},
+    validator::{challenger, check_against_log, control, sandbox, shelf, subtensor},
 };
-use regnal_chain::Standing;
-use regnal_config::{ChainConfig, Mode, NodeConfig};
-use regnal_events::{Block, Digest, Hotkey, State, sending::Route};
+use regnal_chain::{Standing, wallet::Signer};
+use regnal_config::{ChainConfig, Generators, Mode, NodeConfig};
+use regnal_events::{Block, Digest, Hotkey, State, gas::Gas, sending::Route};
 use regnal_storage::{DataDir, History, replay::Replayed};
 
 pub use super::run::device;
@@ -43,6 +43,7 @@ pub fn of_node<R: Competition>(config: &NodeConfig) -> Checks {
 
     let keyfile = wallet::unlock(&config.wallet);
     let hotkey = keyfile.as_ref().ok().map(|keyfile| keyfile.hotkey);
+    checks.extend(config.generators.as_ref().map(|own| ("generators".into(), generators(config, own))));
     checks.push((
         "wallet".into(),
         keyfile.and_then(|keyfile| {
@@ -120,6 +121,16 @@ fn disk(config: &NodeConfig, data: &DataDir) -> Result<String> {
         gib(usage.package_bytes),
         gib(usage.budget_bytes)
     ))
+}
+
+fn generators(config: &NodeConfig, own: &Generators) -> Result<String> {
+    let (rules, sandbox) = (config.rules::<Gas>()?.generators, sandbox(&config.worker, std::env::current_exe()?));
+    // It sends nothing, so any key will do.
+    let terms =
+        challenger(config, Signer::development("doctor").into(), &sandbox)?.context("it is not complete")?.terms;
+    sandbox.check_clip(&own.clip, &DataDir::new(&config.data).spool(), &rules.checks)?;
+    (rules.rounds.video_odds > 0.0).then(regnal_engine::ffmpeg::version).transpose()?;
+    Ok(format!("{} prompts, the anchors {:.16} and the CLIP {:.16}", terms.prompts, terms.anchors, terms.clip))
 }
 
 fn models(config: &NodeConfig) -> Result<String> {

@@ -85,7 +85,7 @@ pub async fn other_submission(chain: &Subtensor, commitment: &str) -> Result<Opt
 }
 
 /// Gives the final block that has it.
-async fn land(chain: &Subtensor, transaction: &Transaction, before: Block) -> Result<Block> {
+pub async fn land(chain: &Subtensor, transaction: &Transaction, before: Block) -> Result<Block> {
     match chain.send(transaction).await {
         Ok(taken) => taken.map_err(|refusal| anyhow!(refusal))?,
         Err(error) => eprintln!("It may not have been sent: {error:#}"),

@@ -9,17 +9,9 @@ use serde_json::{Value, json};
 
 use super::annals::{Annals, ClipRow, Evaluation};
 use crate::{
-    dashboard::{Run, Shown},
+    dashboard::{Run, Shown, link, panel},
     output::percent,
 };
-
-fn panel(title: &str, header: &[&str], rows: impl IntoIterator<Item = Value>, note: &str) -> Value {
-    json!({"title": title, "header": header, "rows": Value::from_iter(rows), "note": note})
-}
-
-fn link(hotkey: &Hotkey) -> Value {
-    json!({"hotkey": hotkey})
-}
 
 fn figure(value: f64, is_bound: bool) -> String {
     format!("{}{value:.4}", if is_bound { "at most " } else { "" })

@@ -1,11 +1,7 @@
 //! The chain's encodings, against what the makers' SDK produces.
 
-#[path = "../../../vectors/read.rs"]
-mod read;
-
 use std::time::Duration;
 
-use read::{file, get, list, vectors};
 use regnal_chain::{
     Call, Era, Field, Runtime, commitment_call, direct_call,
     items::Item,
@@ -17,7 +13,10 @@ use regnal_chain_simulator::open;
 use regnal_events::{Block, Digest, Hotkey, Signature, Uid, chain::Change, weights::Row};
 use serde_json::Value;
 
-use crate::subnet::metadata;
+use crate::{
+    read::{file, get, list, vectors},
+    subnet::metadata,
+};
 
 fn bytes(value: &Value) -> Vec<u8> {
     hex::decode(value.as_str().unwrap().trim_start_matches("0x")).unwrap()

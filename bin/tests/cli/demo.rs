@@ -14,6 +14,9 @@ fn the_demo_tells_its_story_and_leaves_a_log_that_a_stranger_can_check() {
         "dave's resnet defends its title",
         "ferdie's frames-resnet is crowned in the vacant video lane",
         "grace's ast is crowned in the vacant audio lane",
+        "heidi's image for round 1 is verified",
+        "judy's image for round 1 fails: its C2PA does not hold",
+        "Generators with a score: ivan 0.3000",
         "The audit passes",
     ]);
     assert_eq!(

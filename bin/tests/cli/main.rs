@@ -16,10 +16,13 @@ mod downloads;
 mod following;
 mod forgery;
 mod free;
+mod generators;
 mod hostile;
 mod miner;
 mod node;
 mod operator;
+#[path = "../../../vectors/read.rs"]
+mod read;
 mod reax;
 mod recordings;
 mod researcher;

@@ -71,7 +71,7 @@ impl Device for Cpu {
     }
 
     fn load(&self, blueprint: &Blueprint) -> Result<Box<dyn Model>> {
-        let kernels = Kernels(Arch::new());
+        let kernels = Kernels::best();
         Ok(Box::new(Loaded {
             network: Network::load(&kernels, blueprint)?,
             kernels,

@@ -21,6 +21,11 @@ const PLAIN: Plain<Flex> = Plain(FlexDevice);
 pub struct Kernels(pub(crate) Arch);
 
 impl Kernels {
+    /// For the best instruction set that this CPU has.
+    pub fn best() -> Self {
+        Self(Arch::new())
+    }
+
     /// For each instruction set that this CPU has, so that tests reach the ones it would not choose.
     pub fn all() -> Vec<Self> {
         #[cfg(target_arch = "x86_64")]

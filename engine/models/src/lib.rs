@@ -19,7 +19,7 @@ mod weights;
 pub use blueprint::{Blueprint, Precision};
 pub use cost::Cost;
 pub use device::{Capacity, Device, Model, Pixels};
-pub use families::{Architecture, Medium, Network};
+pub use families::{Architecture, CaptionConfig, Captioner, Medium, Network};
 pub use filter::{Dense, Filter, Geometry, dot};
 pub use input::{AUDIO_SAMPLES, Form, FrameRate, Input};
 pub use ops::{Activation, Bias, DEPTHWISE_SIDE, EVERY_PIXEL, Gather, Norm, Ops};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use image::{ImageDecoder, codecs::pnm::PnmDecoder};
-use regnal_models::{Form, FrameRate};
+use regnal_models::{Form, FrameRate, require};
 
 use super::{Image, clip, decode, on_disk};
 use crate::{Fault, Result, ffmpeg::Call};
@@ -16,6 +16,10 @@ use crate::{Fault, Result, ffmpeg::Call};
 /// The most that a model can see of a folder.
 pub const FRAMES: usize = clip::MAX_FRAMES;
 const PATIENCE: Duration = Duration::from_secs(600);
+/// More than 8K.
+const MOST_PIXELS: usize = 40_000_000;
+/// Of a generated video, all of which is decoded: a minute at 60 a second.
+const MOST_FRAMES: usize = 3600;
 /// More than any video has, and small enough for ffmpeg's arithmetic.
 const ENDLESS: usize = 1 << 40;
 
@@ -114,27 +118,47 @@ pub(super) fn of_video(sample: &[u8], forms: &[Form]) -> Result<Vec<Vec<u8>>> {
         let (step, last) = (take.frames.get(1).map_or(1, |second| *second.max(&1)), take.frames.last().unwrap_or(&0));
         format!("lte(n,{last})*not(mod(n,{step}))")
     });
-    // There is a decoder for each core already.
-    let call = Call::new("ffmpeg")?.with("-threads 1 -filter_threads 1").input(file.path())?.with(&format!(
-        "-map 0:V:0 -vf select='{}' -fps_mode passthrough -frames:v {} -threads 1 -pix_fmt rgb24 -c:v ppm -f image2pipe -",
-        Vec::from_iter(strides).join("+"),
-        wanted.len()
-    ));
-    let read = |output: &mut dyn BufRead| {
-        for index in wanted {
-            if !output.fill_buf()?.is_empty() {
-                takes.add(index, &next_frame(output).map_err(io::Error::other)?);
-            }
-        }
-        Ok(())
-    };
+    let (filter, mut indexes) = (Vec::from_iter(strides).join("+"), wanted.iter());
+    let selected = select(file.path(), &filter, wanted.len(), &mut |frame| {
+        indexes.next().into_iter().for_each(|index| takes.add(*index, &frame))
+    });
     // How far it is decoded depends on the other models of a pass, and so must not make it a skip.
-    match call.stream(PATIENCE, read) {
-        Ok(Some(_)) => takes.finish(),
-        Ok(None) => Err(Fault::Host(format!("a video takes more than {} s to decode", PATIENCE.as_secs()))),
+    match selected {
+        Ok(true) => takes.finish(),
+        Ok(false) => Err(Fault::Host(format!("a video takes more than {} s to decode", PATIENCE.as_secs()))),
         Err(refusal @ Fault::Broken(_)) => takes.finish().or(Err(refusal)),
         Err(fault) => Err(fault),
     }
+}
+
+/// So many frames, evenly from the first to the last, or all if it has fewer.
+pub(super) fn spread(sample: &[u8], count: usize, visit: &mut (dyn FnMut(Image) + Send)) -> Result<()> {
+    let file = on_disk(sample)?;
+    let total: usize = probe(file.path(), "-count_packets", "nb_read_packets")?.parse().unwrap_or_default();
+    require!((1..=MOST_FRAMES).contains(&total), "it has {total} frames, and must have 1 to {MOST_FRAMES}");
+    let wanted = BTreeSet::from_iter((0..count).map(|index| index * (total - 1) / (count - 1)));
+    let filter = Vec::from_iter(wanted.iter().map(|index| format!("eq(n,{index})"))).join("+");
+    require!(
+        select(file.path(), &filter, wanted.len(), visit)?,
+        "it takes more than {} s to decode",
+        PATIENCE.as_secs()
+    );
+    Ok(())
+}
+
+/// Gives the frames that pass a filter, up to `count`. False if time runs out.
+fn select(video: &Path, filter: &str, count: usize, visit: &mut (dyn FnMut(Image) + Send)) -> Result<bool> {
+    // There is a decoder for each core already.
+    let call = Call::new("ffmpeg")?.with(&format!("-threads 1 -filter_threads 1 -max_pixels {MOST_PIXELS}")).input(video)?.with(&format!(
+        "-map 0:V:0 -vf select='{filter}' -fps_mode passthrough -frames:v {count} -threads 1 -pix_fmt rgb24 -c:v ppm -f image2pipe -"
+    ));
+    let read = |output: &mut dyn BufRead| {
+        while !output.fill_buf()?.is_empty() {
+            visit(next_frame(output).map_err(io::Error::other)?);
+        }
+        Ok(())
+    };
+    Ok(call.stream(PATIENCE, read)?.is_some())
 }
 
 fn next_frame(output: &mut dyn BufRead) -> image::ImageResult<Image> {
@@ -144,12 +168,15 @@ fn next_frame(output: &mut dyn BufRead) -> image::ImageResult<Image> {
     Ok(Image { size: [height as usize, width as usize], pixels })
 }
 
+fn probe(video: &Path, options: &str, entry: &str) -> Result<String> {
+    let call = Call::new("ffprobe")?
+        .with(&format!("{options} -select_streams V:0 -show_entries stream={entry} -of default=nw=1:nk=1"));
+    Ok(String::from_utf8_lossy(&call.input(video)?.run()?.0).lines().next().unwrap_or_default().into())
+}
+
 fn average_fps(video: &Path) -> Result<Option<f64>> {
-    let call =
-        Call::new("ffprobe")?.with("-select_streams V:0 -show_entries stream=avg_frame_rate -of default=nw=1:nk=1");
-    let (text, _) = call.input(video)?.run()?;
-    let text = String::from_utf8_lossy(&text);
-    let ratio = text.lines().next().and_then(|line| line.split_once('/'));
+    let text = probe(video, "", "avg_frame_rate")?;
+    let ratio = text.split_once('/');
     let fps = ratio.and_then(|(frames, seconds)| Some(frames.parse::<f64>().ok()? / seconds.parse::<f64>().ok()?));
     Ok(fps.filter(|fps| fps.is_normal()))
 }

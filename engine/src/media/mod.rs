@@ -3,19 +3,21 @@
 pub mod clip;
 mod damage;
 mod frames;
+mod glimpse;
 mod picture;
 mod resize;
 mod sound;
 
 use std::io::Write;
 
-use regnal_events::gas::Lane;
+use regnal_events::{codec, gas::Lane};
 use regnal_models::Form;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 pub(crate) use self::frames::{FRAMES, reel};
 pub use self::{
+    glimpse::Glimpsed,
     picture::{Image, decode},
     sound::wav,
 };
@@ -30,6 +32,8 @@ pub enum Errand {
     Sound,
     /// The file that the robustness pass scores in this one's place.
     Damage(Lane),
+    /// An encoded [`Glimpsed`], and then its frames as squares of this side.
+    Glimpse(Lane, u32),
 }
 
 /// Does errands, in a process that may start programs.
@@ -44,6 +48,9 @@ impl Transcoder for Here {
     fn transcode(&self, errand: &Errand, sample: &[u8]) -> Result<Vec<Vec<u8>>> {
         match errand {
             Errand::Frames(forms) => frames::of_video(sample, forms),
+            Errand::Glimpse(lane, side) => {
+                glimpse::of(*lane, sample, *side).map(|(glimpsed, squares)| vec![codec::encode(&glimpsed), squares])
+            }
             Errand::Sound => Ok(vec![bytemuck::pod_collect_to_vec(&sound::by_ffmpeg(sample)?)]),
             Errand::Damage(lane) => Ok(vec![damage::of(*lane, sample)?]),
         }

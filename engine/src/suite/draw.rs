@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use regnal_events::{
-    Digest, Time,
+    Digest, Hotkey, Time,
     gas::{Draw, Group},
 };
 
@@ -42,6 +42,8 @@ pub struct Supply<'a> {
 pub(super) struct Listed {
     pub entry: Entry,
     pub items: Vec<(Digest, u64)>,
+    /// Who made each, where that is known.
+    pub generators: BTreeMap<u64, Hotkey>,
 }
 
 impl Suite {
@@ -148,7 +150,7 @@ impl Suite {
             );
             items.sort_unstable();
             items.truncate(quota.media.min(cap * PLENTY));
-            Ok(Listed { entry, items })
+            Ok(Listed { entry, items, generators: BTreeMap::new() })
         };
         let mut listed: Vec<Listed> = Vec::new();
         let count = |listed: &[Listed]| listed.iter().map(|file| file.items.len()).sum::<usize>();
@@ -174,10 +176,12 @@ fn secure(files: &[Listed], [full, exam]: [Quota; 2], store: &Store) -> Result<V
     choose(files, full).into_iter().for_each(|place| chosen.entry(place).or_default().in_full = true);
     choose(files, exam).into_iter().for_each(|place| chosen.entry(place).or_default().in_exam = true);
     let of_file = |chosen: &[((usize, u64), Sample)]| {
-        let places =
-            files[chosen[0].0.0].entry.secure(&Vec::from_iter(chosen.iter().map(|((_, item), _)| *item)), store)?;
-        let place = |(place, (_, sample)): (Option<_>, &(_, Sample))| {
-            place.map(|(container, item)| (container, Sample { item, ..sample.clone() }))
+        let Listed { entry, generators, .. } = &files[chosen[0].0.0];
+        let places = entry.secure(&Vec::from_iter(chosen.iter().map(|((_, item), _)| *item)), store)?;
+        let place = |(place, ((_, listed), sample)): (Option<_>, &((_, u64), Sample))| {
+            place.map(|(container, item)| {
+                (container, Sample { item, generator: generators.get(listed).copied(), ..sample.clone() })
+            })
         };
         Ok(Vec::from_iter(places.into_iter().zip(chosen).filter_map(place)))
     };

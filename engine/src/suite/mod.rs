@@ -6,6 +6,7 @@ mod files;
 mod parquet;
 mod reader;
 mod robustness;
+mod shard;
 mod station;
 mod store;
 
@@ -26,6 +27,7 @@ pub use self::{
     draw::Supply,
     files::{Remote, RemoteFile, Source},
     reader::Blob,
+    shard::{Shard, Shelved},
     station::week_of,
     store::Store,
 };

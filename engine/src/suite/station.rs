@@ -1,7 +1,9 @@
 //! GAS-Station's layout: parquet rows, filed by week, that point into archives.
 
+use std::collections::BTreeMap;
+
 use jiff::{Timestamp, tz::Offset};
-use regnal_events::{Digest, Seconds, Time};
+use regnal_events::{Digest, Hotkey, Seconds, Time};
 
 use super::{Dataset, Format, Store, draw::Listed, files::Entry, parquet};
 use crate::Result;
@@ -29,7 +31,7 @@ pub(super) fn latest_week(entries: &[Entry], now: Time) -> Option<Vec<Entry>> {
         Some(Vec::from_iter(entries.iter().rev().filter(|entry| entry.name.contains(&week)).cloned()))
             .filter(|files| !files.is_empty())
     };
-    entries.iter().any(is_filed).then(|| (0..WEEKS).find_map(of_week).unwrap_or_default())
+    (entries.is_empty() || entries.iter().any(is_filed)).then(|| (0..WEEKS).find_map(of_week).unwrap_or_default())
 }
 
 /// The week's newest items, up to `cap`, ranked by age. `None` if its rows point to no archives.
@@ -38,25 +40,33 @@ pub(super) fn newest(week: &[Entry], dataset: &Dataset, cap: usize, store: &Stor
     for index in week.iter().filter(|entry| matches!(entry.format, Format::Parquet { .. })) {
         let pointers = parquet::text_columns(index.open()?, ["archive_filename", "file_path_in_archive"]);
         let Some(pointers) = pointers.map_err(|error| index.fault(error))? else { return Ok(None) };
-        rows.extend(pointers.into_iter().rev());
+        let makers = parquet::text_columns(index.open()?, ["generator_hotkey"])
+            .map_err(|error| index.fault(error))?
+            .unwrap_or_default();
+        let maker = |row: usize| makers.get(row).and_then(|[hotkey]| hotkey.parse::<Hotkey>().ok());
+        rows.extend(pointers.into_iter().enumerate().rev().map(|(row, pointer)| (pointer, maker(row))));
         if rows.len() >= cap {
             break;
         }
     }
     rows.truncate(cap);
     let rank = |age: usize| Digest(std::array::from_fn(|byte| age.to_be_bytes().get(byte).copied().unwrap_or(0)));
+    let mut wanted = BTreeMap::<&str, BTreeMap<&str, _>>::new();
+    for (age, ([archive, member], maker)) in rows.iter().enumerate() {
+        wanted.entry(archive).or_default().entry(member).or_insert((rank(age), *maker));
+    }
     let mut listed = Vec::new();
     for mut entry in week.iter().cloned() {
-        let file = entry.name.rsplit('/').next().unwrap_or_default().to_owned();
-        let ages = rows.iter().enumerate().filter(|(_, [archive, _])| *archive == file);
-        let ages = std::collections::BTreeMap::from_iter(ages.map(|(age, [_, member])| (member, age)));
-        if !ages.is_empty() {
-            let members = entry.list(dataset, store)?;
-            let mut items =
-                Vec::from_iter(members.iter().filter_map(|(item, name)| Some((rank(*ages.get(name)?), *item))));
-            items.sort_unstable();
-            listed.push(Listed { entry, items });
+        let Some(wanted) = wanted.get(entry.name.rsplit('/').next().unwrap_or_default()) else { continue };
+        let (mut items, mut generators) = (Vec::new(), BTreeMap::new());
+        for (item, &(rank, maker)) in
+            entry.list(dataset, store)?.into_iter().filter_map(|(item, name)| Some((item, wanted.get(name.as_str())?)))
+        {
+            items.push((rank, item));
+            generators.extend(maker.map(|maker| (item, maker)));
         }
+        items.sort_unstable();
+        listed.push(Listed { entry, items, generators });
     }
     Ok(Some(listed).filter(|_| !rows.is_empty() || week.is_empty()))
 }

@@ -1,3 +1,4 @@
+mod clip;
 mod common;
 mod copies;
 mod families;

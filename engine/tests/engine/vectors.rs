@@ -3,7 +3,7 @@ use regnal_engine::{
     Form, decode,
     media::{Here, clip, shape},
 };
-use regnal_events::Digest;
+use regnal_events::{Digest, gas::generators::distance};
 use serde_json::Value;
 
 use crate::read::{get, vectors};
@@ -64,4 +64,16 @@ fn a_jpeg_that_ends_early_is_undecodable() {
     picture.write_to(&mut jpeg, image::ImageFormat::Jpeg).unwrap();
     let jpeg = jpeg.into_inner();
     assert!(decode(&jpeg).is_ok() && decode(&jpeg[..jpeg.len() * 3 / 4]).is_err());
+}
+
+#[test]
+fn phash_vectors() {
+    let cases = vectors("gas/phash.json").0;
+    for case in &cases {
+        let (hash, expected) = (decode(&bytes(&case["file_base64"])).unwrap().perceptual_hash(), &case["expected"]);
+        let leeway = if case["name"] == "jpeg_copy" { 4 } else { 0 };
+        assert!(distance(&[hash], &[get(&expected["phash"])]) <= leeway, "{}", case["name"]);
+        let apart = distance(&[hash], &[get(&cases[0]["expected"]["phash"])]);
+        assert!(apart.abs_diff(get(&expected["distance_to_original"])) <= leeway, "{}", case["name"]);
+    }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lane, Measurement, Window};
+use super::{Lane, Measurement, Window, generators};
 use crate::{Block, Digest, Hotkey, Profile, chain::Chain};
 
 /// Names a commitment. Submissions sort in their order of priority.
@@ -19,6 +19,7 @@ pub enum Fact {
     Frozen(Window),
     Fetched { submission: Submission, fetched: Fetched },
     Ran { run: RunId, profile: Profile, outcome: Outcome },
+    Generators(generators::Fact),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -144,6 +145,7 @@ pub enum Verdict {
         lane: Lane,
         suite: Digest,
     },
+    Generators(generators::Verdict),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -181,7 +183,7 @@ impl Fetched {
 }
 
 impl Verdict {
-    /// `None` for a verdict on a lane.
+    /// `None` for a verdict on a lane or a generator.
     pub fn submission(&self) -> Option<Submission> {
         match *self {
             Self::Refused { submission, .. }
@@ -197,7 +199,11 @@ impl Verdict {
             | Self::Crowned { submission, .. }
             | Self::FellShort { submission, .. }
             | Self::Rescored { submission, .. } => Some(submission),
-            Self::DefenceOpened { .. } | Self::Defended { .. } | Self::Deposed { .. } | Self::Renewed { .. } => None,
+            Self::DefenceOpened { .. }
+            | Self::Defended { .. }
+            | Self::Deposed { .. }
+            | Self::Renewed { .. }
+            | Self::Generators(_) => None,
         }
     }
 }

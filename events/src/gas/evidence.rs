@@ -3,9 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fact, Gas, Group, Lane, Order, Outcome, Outputs, RunId, RunKind, Window};
+use super::{Fact, Gas, Group, Lane, Measurement, Order, Outcome, Outputs, RunId, RunKind, Window};
 use crate::{
-    Digest, Observation, Unfit, codec,
+    Digest, Hotkey, Observation, Unfit, codec,
     evidence::{Content, Seal, Sealed, decode},
     rulebook::require,
 };
@@ -31,14 +31,15 @@ pub struct Listing {
 pub struct Listed {
     /// The hash of the encoded media.
     pub digest: Digest,
+    pub generator: Option<Hotkey>,
     pub in_exam: bool,
     pub in_full: bool,
 }
 
 impl Listing {
-    fn samples_in(&self, kind: RunKind) -> impl Iterator<Item = (usize, Digest)> {
+    fn samples_in(&self, kind: RunKind) -> impl Iterator<Item = (usize, Digest, Option<Hotkey>)> {
         let is_in = move |sample: &&Listed| if kind == RunKind::Exam { sample.in_exam } else { sample.in_full };
-        self.samples.iter().filter(is_in).map(|sample| (self.dataset, sample.digest))
+        self.samples.iter().filter(is_in).map(|sample| (self.dataset, sample.digest, sample.generator))
     }
 }
 
@@ -142,11 +143,17 @@ impl Gas {
                     (decode(bytes, &sealed.digest)?, decode(listing, &samples)?);
                 let committed = datasets.iter().flat_map(|listing| listing.samples_in(run.kind));
                 require!(
-                    outputs.rows.iter().map(|row| (row.dataset, row.sample)).eq(committed),
+                    outputs.rows.iter().map(|row| (row.dataset, row.sample, row.generator)).eq(committed),
                     "the run {run} was not made on the samples that its window committed to in {}",
                     sealed.seal
                 );
-                let derived = self.window(run.lane).map(|window| outputs.measure(window).tallies).unwrap_or_default();
+                let Measurement { tallies: derived, fooling } =
+                    self.window(run.lane).map(|window| outputs.measure(window)).unwrap_or_default();
+                // GAS-Station is never a holdout, so one part has all of it.
+                require!(
+                    fooling == measurement.fooling || sealed.seal != seal(run.lane, run.version, 0),
+                    "the generators' counts in {run} are not those that its evidence gives"
+                );
                 for Listing { dataset, .. } in datasets {
                     let (recorded, due) = (measurement.tallies.get(dataset), derived.get(dataset));
                     require!(

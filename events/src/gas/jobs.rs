@@ -15,6 +15,13 @@ pub struct Fetch {
     pub limits: Limits,
 }
 
+/// Work that needs neither a download nor a device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Chore {
+    Freeze(Freeze),
+    Generators(super::generators::Job),
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Freeze {
     pub version: u32,
@@ -56,7 +63,11 @@ impl Gas {
                     time: next.time,
                     in_use,
                 };
-                jobs.push(Owed::new(format!("freeze/{lane}/v{}", next.version), next.at, Job::Freeze(freeze)));
+                jobs.push(Owed::new(
+                    format!("freeze/{lane}/v{}", next.version),
+                    next.at,
+                    Job::Freeze(Chore::Freeze(freeze)),
+                ));
             }
             if let (Some(id), Some(king)) = (throne.defence_run(), &throne.king) {
                 jobs.extend(self.run_job(id, king.package.file_hash, throne.frozen_at));

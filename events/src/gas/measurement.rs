@@ -1,9 +1,11 @@
 //! Per-sample outputs, which are sealed, and the tallies made of them, which are public.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{MediaType, Window, metrics};
-use crate::Digest;
+use super::{MediaType, Window, generators::Fooling, metrics};
+use crate::{Digest, Hotkey};
 
 /// Keeps the binary Brier score and cross-entropy finite.
 const CLIP: f64 = 1e-7;
@@ -23,6 +25,8 @@ pub struct Row {
     pub dataset: usize,
     /// The hash of the encoded media.
     pub sample: Digest,
+    /// Who made it, if it is of GAS-Station.
+    pub generator: Option<Hotkey>,
     pub output: Output,
 }
 
@@ -49,9 +53,11 @@ pub struct Tally {
 }
 
 /// One tally for each of the window's datasets.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
     pub tallies: Vec<Tally>,
+    /// By generator.
+    pub fooling: BTreeMap<Hotkey, Fooling>,
 }
 
 impl Tally {
@@ -107,17 +113,25 @@ impl std::ops::AddAssign<&Self> for Tally {
 impl Outputs {
     pub fn measure(&self, window: &Window) -> Measurement {
         let mut tallies = vec![Tally::default(); window.datasets.len()];
+        let mut fooling = BTreeMap::new();
         for row in &self.rows {
             let (Some(tally), Some(dataset)) = (tallies.get_mut(row.dataset), window.datasets.get(row.dataset)) else {
                 continue;
             };
             match &row.output {
-                Output::Logits(logits) => tally.add(window.classes, dataset.label, &metrics::widen(logits)),
+                Output::Logits(logits) => {
+                    let logits = metrics::widen(logits);
+                    tally.add(window.classes, dataset.label, &logits);
+                    if let Some(generator) = row.generator.filter(|_| dataset.label != 0 && !dataset.is_damaged()) {
+                        let fooled = (metrics::prediction(&logits, window.classes) == 0).into();
+                        *fooling.entry(generator).or_default() += Fooling { fooled, predictions: 1 };
+                    }
+                }
                 Output::Skipped => tally.skipped += 1,
                 Output::Unreached => tally.unreached += 1,
             }
         }
-        Measurement { tallies }
+        Measurement { tallies, fooling }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The rulebook of GAS, BitMind's subnet 34: detectors of media provenance, one king a lane.
 //!
 //! A commitment becomes an entry. It is fetched and admitted (`admission`), examined and scored
-//! (`runs`), and then judged against the king (`crowning`).
+//! (`runs`), and then judged against the king (`crowning`). Miners who make media instead are `generators`.
 
 mod admission;
 mod commitment;
@@ -9,6 +9,7 @@ mod crowning;
 mod entry;
 mod events;
 mod evidence;
+pub mod generators;
 mod jobs;
 mod lane;
 mod measurement;
@@ -34,7 +35,7 @@ pub use self::{
     entry::Package,
     events::{Deposal, Fact, Fetched, Inspection, Outcome, Refusal, RunId, RunKind, Submission, Verdict},
     evidence::{Listed, Listing, Samples},
-    jobs::{Fetch, Freeze, Run},
+    jobs::{Chore, Fetch, Freeze, Run},
     lane::{Group, Lane, MediaType},
     measurement::{Measurement, Output, Outputs, Row, Tally},
     orders::Order,
@@ -43,6 +44,7 @@ pub use self::{
 };
 use self::{
     entry::{Entries, Stage},
+    generators::Generators,
     throne::Throne,
 };
 use crate::{
@@ -68,6 +70,7 @@ pub struct Gas {
     /// The latest commitments that were refused before their package was seen. They still own it.
     claims: BTreeMap<Submission, Commitment>,
     thrones: BTreeMap<Lane, Throne>,
+    generators: Generators,
 }
 
 impl Gas {
@@ -79,6 +82,10 @@ impl Gas {
     /// The one that the current version was frozen with.
     pub fn formula(&self, lane: Lane) -> Option<&(ScoreRules, Scoring)> {
         self.thrones.get(&lane)?.formula.as_ref()
+    }
+
+    pub fn generators(&self) -> &Generators {
+        &self.generators
     }
 
     fn is_payable(&self, chain: &Chain, hotkey: &Hotkey) -> bool {
@@ -102,7 +109,7 @@ impl Rulebook for Gas {
     type Order = Order;
     type Verdict = Verdict;
     type Fetch = Fetch;
-    type Freeze = Freeze;
+    type Freeze = Chore;
     type Run = Run;
 
     fn validate(rules: &Rules) -> Result<(), Unfit> {
@@ -118,6 +125,7 @@ impl Rulebook for Gas {
             owners: BTreeMap::new(),
             claims: BTreeMap::new(),
             thrones: BTreeMap::new(),
+            generators: Generators::default(),
         }
     }
 
@@ -150,6 +158,7 @@ impl Rulebook for Gas {
                     }
                 }
                 self.used.remove(old);
+                self.generators.leave(*old, Some(*new));
                 // Left in line beside the new hotkey's, these could give one registration two turns.
                 self.entries.drop_all(chain, Refusal::Swapped, |submission, entry| {
                     submission.hotkey == *old
@@ -159,6 +168,7 @@ impl Rulebook for Gas {
             }
             Change::Deregistered(hotkey) => {
                 self.used.remove(hotkey);
+                self.generators.leave(*hotkey, None);
                 self.entries.deregister(chain, *hotkey);
             }
             _ => {}
@@ -166,6 +176,7 @@ impl Rulebook for Gas {
     }
 
     fn resume(&mut self, chain: &Chain) {
+        self.generators.resume();
         let deferred = self.entries.iter().filter(|(_, entry)| entry.stage == Stage::Deferred);
         for submission in deferred.map(|(submission, _)| *submission).collect::<Vec<_>>() {
             self.entries.advance(chain, &submission, Stage::Committed);
@@ -192,6 +203,7 @@ impl Rulebook for Gas {
                 Ok(())
             }
             Fact::Ran { run, profile, outcome } => self.check_run(run, profile, outcome),
+            Fact::Generators(fact) => self.generators.check(&self.rules.generators, fact),
         }
     }
 
@@ -202,6 +214,7 @@ impl Rulebook for Gas {
                 self.entries.advance(chain, submission, Stage::Fetched(fetched.clone()))
             }
             Fact::Ran { run, profile, outcome } => self.observe_run(chain, run, profile, outcome),
+            Fact::Generators(fact) => self.generators.observe(chain, fact),
         }
     }
 
@@ -219,7 +232,12 @@ impl Rulebook for Gas {
         };
         let for_lane =
             |(lane, throne): (&Lane, _)| self.crowning(chain, *lane, throne).or_else(|| self.renewal(chain, throne));
-        self.entries.iter().find_map(for_entry).or_else(|| self.thrones.iter().find_map(for_lane))
+        let for_generators = || self.generators.due(&self.rules.generators, chain).map(Verdict::Generators);
+        self.entries
+            .iter()
+            .find_map(for_entry)
+            .or_else(|| self.thrones.iter().find_map(for_lane))
+            .or_else(for_generators)
     }
 
     fn apply(&mut self, chain: &Chain, verdict: &Verdict) {
@@ -249,6 +267,7 @@ impl Rulebook for Gas {
                 self.entries.close(&submission);
                 self.thrones.entry(lane).or_default().rescore(score);
             }
+            Verdict::Generators(verdict) => self.generators.apply(&self.rules.generators, chain, verdict),
             &Verdict::Renewed { lane, suite } => self.thrones.entry(lane).or_default().announce(chain, suite),
             &Verdict::DefenceOpened { lane, version } => {
                 self.thrones.entry(lane).or_default().open_defence(version, chain.working());
@@ -264,11 +283,17 @@ impl Rulebook for Gas {
     }
 
     fn routine(&self) -> Option<Working> {
-        self.thrones.values().filter_map(|throne| self.renews_at(throne)).min()
+        self.thrones
+            .values()
+            .filter_map(|throne| self.renews_at(throne))
+            .chain(self.generators.routine(&self.rules.generators))
+            .min()
     }
 
-    fn owed(&self, _: &Chain) -> Vec<Owed<Self>> {
-        self.jobs()
+    fn owed(&self, chain: &Chain) -> Vec<Owed<Self>> {
+        let mut jobs = self.jobs();
+        jobs.extend(self.generators.owed(&self.rules.generators, chain, |hotkey| !self.blocked.contains(hotkey)));
+        jobs
     }
 
     fn payout(&self, chain: &Chain) -> Payout {
@@ -278,7 +303,7 @@ impl Rulebook for Gas {
             .map(|(lane, throne)| (*lane, throne.ranks(chain, self.rules.crown.ranks.len())))
             .collect();
         let is_payable = |hotkey: &Hotkey| self.is_payable(chain, hotkey);
-        payout::payout(&self.rules.split, &self.rules.crown.ranks, &kings, &BTreeMap::new(), is_payable)
+        payout::payout(&self.rules.split, &self.rules.crown.ranks, &kings, &self.generators.scores(), is_payable)
     }
 
     fn reigns(&self) -> Vec<Reign> {
@@ -328,7 +353,10 @@ impl Rulebook for Gas {
     }
 
     fn subject(verdict: &Verdict) -> Option<Hotkey> {
-        verdict.submission().map(|submission| submission.hotkey)
+        match verdict {
+            Verdict::Generators(verdict) => verdict.task().map(|task| task.hotkey),
+            _ => verdict.submission().map(|submission| submission.hotkey),
+        }
     }
 
     fn tell(&self, verdict: &Verdict, names: Names) -> String {

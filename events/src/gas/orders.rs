@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Gas, Lane, Refusal, Submission,
     entry::{Package, Stage},
+    generators::Terms,
 };
 use crate::{Digest, Hotkey, Names, Unfit, chain::Chain, rulebook::require};
 
@@ -35,6 +36,8 @@ pub enum Order {
         /// The king's. Without it there is no score to beat, and the first challenger wins.
         package: Option<Package>,
     },
+    /// Challenges generators on these terms, or no longer.
+    Generators(Option<Terms>),
 }
 
 /// Where a hotkey's latest result stands.
@@ -52,6 +55,9 @@ impl Gas {
                     !lanes.is_empty() && lanes.is_sorted_by(|a, b| a < b),
                     "a version opens in one lane or more, each named once"
                 );
+            }
+            Order::Generators(terms) => {
+                require!(terms.as_ref() != self.generators.terms(), "those are the generators' terms already");
             }
             Order::Withdraw(lane) => {
                 let is_announced = self.thrones.get(lane).is_some_and(|throne| throne.announced.is_some());
@@ -118,6 +124,7 @@ impl Gas {
                 self.blocked.insert(*hotkey);
                 self.entries.drop_all(chain, Refusal::Blocked, |submission, _| submission.heir(chain) == *hotkey);
             }
+            Order::Generators(terms) => self.generators.set_terms(chain, terms.clone()),
             Order::Retire { .. } => {}
             Order::Unblock(hotkey) => _ = self.blocked.remove(hotkey),
             Order::Void(hotkey) => {
@@ -153,6 +160,12 @@ impl Order {
             Self::Open { lanes, .. } => {
                 let lanes = Vec::from_iter(lanes.iter().map(|lane| format!("the {lane} lane")));
                 format!("opens a benchmark version for {}", lanes.join(" and "))
+            }
+            Self::Generators(None) => "challenges no more generators".into(),
+            Self::Generators(Some(Terms { anchors, clip, prompts, .. })) => {
+                format!(
+                    "challenges generators with {prompts} prompts, the C2PA anchors {anchors:.16} and the CLIP {clip:.16}"
+                )
             }
             Self::Withdraw(lane) => format!("withdraws the {lane} lane's latest benchmark version"),
             Self::Block(hotkey) => format!("blocks {}", names(hotkey)),

@@ -73,6 +73,7 @@ impl Gas {
             sentences.push("The operator has blocked it, so it is paid nothing".into());
         } else if chain.uid(hotkey).is_some() {
             sentences.extend(Lane::ALL.iter().filter_map(|lane| self.pay_in(chain, *lane, hotkey)));
+            sentences.extend(self.generators.standing(&self.rules.generators, chain, hotkey));
             let used = self.used.contains(hotkey);
             sentences.extend(used.then(|| "It has had its one counted submission of this registration".into()));
         }

@@ -17,6 +17,7 @@ pub struct Rules {
     pub image: LaneRules,
     pub video: LaneRules,
     pub audio: LaneRules,
+    pub generators: super::generators::Rules,
     pub limits: Limits,
     pub reference: Reference,
     pub schedule: Schedule,
@@ -134,6 +135,7 @@ impl Rules {
     pub(super) fn validate(&self) -> Result<(), Unfit> {
         self.schedule.validate()?;
         self.split.validate()?;
+        self.generators.validate()?;
         require!(is_partition(&self.crown.ranks), "`crown.ranks` must be non-negative and sum to 1");
         for (key, value) in [
             ("crown.margin", self.crown.margin),

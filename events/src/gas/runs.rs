@@ -1,7 +1,7 @@
 //! Exams and full runs: which results count, whose fault a failure is, and what follows.
 
 use super::{
-    Gas, Measurement, Outcome, Refusal, RunId, RunKind, Submission, Tally, Verdict, Window,
+    Gas, Group, Measurement, Outcome, Refusal, RunId, RunKind, Submission, Tally, Verdict, Window,
     entry::{Entry, RunResult, Stage},
 };
 use crate::{Profile, Unfit, chain::Chain, rulebook::require};
@@ -60,6 +60,16 @@ impl Gas {
             "no outputs could give these tallies"
         );
 
+        let on_station =
+            window.datasets.iter().zip(&measurement.tallies).filter(|(dataset, _)| dataset.group == Group::Gasstation);
+        let counts = || measurement.fooling.values();
+        require!(
+            counts().all(|count| count.fooled <= count.predictions)
+                && counts().map(|count| u64::from(count.predictions)).sum::<u64>()
+                    <= on_station.map(|(_, tally)| tally.scored()).sum(),
+            "no outputs could give these counts for the generators"
+        );
+
         let (samples, skipped) = (window.samples(kind), measurement.total(|tally| tally.skipped.into()));
         require!(
             skipped < samples && skipped as f64 <= self.rules.limits.skipped_share * samples as f64,
@@ -83,6 +93,7 @@ impl Gas {
                 finished: measurement.total(|tally| tally.unreached.into()) == 0,
             },
             Outcome::Measured { measurement, .. } => {
+                self.generators.count_fooling(chain, &measurement.fooling);
                 throne.device = Some(profile.hardware.kind);
                 throne.skipped.get_or_insert(measurement.total(|tally| tally.skipped.into()));
                 RunResult::Scored { version: run.version, score: throne.score(window, measurement) }

@@ -64,6 +64,7 @@ impl Gas {
             Verdict::Rescored { lane, score, .. } => {
                 format!("{} is scored again, and its bar is now {score:.4}", king(lane))
             }
+            Verdict::Generators(verdict) => self.generators.sentence(verdict, names),
             Verdict::Renewed { lane, .. } => {
                 format!(
                     "The {lane} lane's benchmark version has had its time, and the next is drawn from the same suite"

@@ -14,7 +14,11 @@ fn stored_events_keep_their_bytes_and_their_meaning() {
         let mut ownerless = Subnet::new();
         ownerless.deregister("owner");
         ownerless.block(vec![regnal_events::chain::Change::WeightsApplied(vec![(regnal_events::Uid(3), 65535)])]);
-        (0..300).flat_map(|seed| history(seed).log).chain(ownerless.log).collect()
+        (0..300)
+            .flat_map(|seed| history(seed).log)
+            .chain(ownerless.log)
+            .chain(crate::generators::every_ending().log)
+            .collect()
     });
 }
 

@@ -44,7 +44,8 @@ fn work(subnet: &mut Subnet, owed: Owed<Gas>, luck: u8, score: f64) {
                 Transaction { bytes: vec![luck], last_block: subnet.now() + Blocks(32), route: Route::Direct };
             return drop(subnet.observe(Observation::Committing(transaction)));
         }
-        Job::Freeze(freeze) => Fact::Frozen(window(freeze.version)),
+        Job::Freeze(gas::Chore::Freeze(freeze)) => Fact::Frozen(window(freeze.version)),
+        Job::Freeze(gas::Chore::Generators(_)) => unreachable!("no generator is challenged"),
         Job::Fetch(fetch) => {
             let file_hash = Digest::of(&fetch.commitment.key);
             let fetched = match luck {

@@ -3,6 +3,7 @@ mod crown;
 mod entry;
 mod faults;
 mod format;
+mod generators;
 mod golden;
 mod histories;
 mod orders;

@@ -57,7 +57,10 @@ pub fn measured(score: f64, change: impl FnOnce(&mut Tally)) -> Outcome {
     let mut tallies =
         [[SAMPLES, 0, 0, 0], [0, SAMPLES, 0, 0]].map(|predicted| Tally { predicted, brier, ..Tally::default() });
     change(&mut tallies[0]);
-    Outcome::Measured { measurement: Measurement { tallies: tallies.into() }, evidence: vec![Digest::default()] }
+    Outcome::Measured {
+        measurement: Measurement { tallies: tallies.into(), ..Measurement::default() },
+        evidence: vec![Digest::default()],
+    }
 }
 
 /// An exam of 200 samples.
@@ -174,8 +177,9 @@ impl Subnet {
 
     pub fn new_version(&mut self) -> Vec<Verdict> {
         self.announce();
-        let version =
-            self.jobs().find_map(|job| if let Job::Freeze(freeze) = job { Some(freeze.version) } else { None });
+        let version = self.jobs().find_map(|job| {
+            if let Job::Freeze(gas::Chore::Freeze(freeze)) = job { Some(freeze.version) } else { None }
+        });
         let verdicts = self.observe(Observation::Reported(Fact::Frozen(window(version.unwrap()))));
         self.publish();
         verdicts

@@ -6,6 +6,7 @@ use regnal_events::{
     chain::{Chain, Change},
     gas::{
         Commitment, Lane, ScoreRules, Split, Tally,
+        generators::{Fooling, Outcomes, RewardRule, Rewards, Tier},
         metrics::{Metrics, Part, Score},
         payout::{distinct, payout},
     },
@@ -135,5 +136,57 @@ fn normalize_vectors() {
             get::<Vec<u16>>(&case["uids"]).into_iter().zip(values).filter(|(_, value)| *value > 0).unzip()
         });
         assert_eq!(row, expected_uids.map(|uids| (uids, get::<Vec<u16>>(&case["out_values"]))), "{case}");
+    }
+}
+
+fn price(lane: Lane, item: &Value) -> f64 {
+    let asked = item["requested_resolution"].as_str().and_then(|name| Tier::named(name, lane)).unwrap_or(Tier::High);
+    rules().generators.prices.multiplier(lane, item["model_name"].as_str(), get(&item["observed_resolution"]), asked)
+}
+
+fn fooling(case: &Value) -> Fooling {
+    Fooling { fooled: get(&case["fooled"]), predictions: get::<u32>(&case["fooled"]) + get::<u32>(&case["not_fooled"]) }
+}
+
+#[test]
+fn price_multiplier_vectors() {
+    let (cases, tolerance) = vectors("gas/price_multiplier.json");
+    for case in cases {
+        let lane = if case["modality"] == "video" { Lane::Video } else { Lane::Image };
+        assert_close(&json!(price(lane, &case)), &case["expected"], tolerance, &case.to_string());
+    }
+}
+
+#[test]
+fn fool_multiplier_vectors() {
+    let (cases, tolerance) = vectors("gas/fool_multiplier.json");
+    for case in cases {
+        let multiplier = rules().generators.rewards.fool_multiplier(fooling(&case));
+        assert_close(&json!(multiplier), &case["expected"], tolerance, &case.to_string());
+    }
+}
+
+#[test]
+fn generator_rewards_vectors() {
+    let (cases, tolerance) = vectors("gas/generator_rewards.json");
+    for case in cases {
+        let [image, video] = [Lane::Image, Lane::Video].map(|lane| {
+            let verified: Vec<Value> = get(&case[format!("{lane}_verified")]);
+            let prices = verified.iter().map(|item| price(lane, item)).sum();
+            Outcomes { verified: verified.len() as u32, failed: get(&case[format!("{lane}_failed")]), prices }
+        });
+        let [published, bonus] = [RewardRule::Published, RewardRule::Bonus].map(|rule| {
+            Rewards { rule, ..rules().generators.rewards }.reward(
+                image,
+                video,
+                fooling(&case),
+                get(&case["previous_score"]),
+            )
+        });
+        let actual = json!({
+            "image_price_multiplier": image.price(), "video_price_multiplier": video.price(),
+            "fool_multiplier": published.fool_multiplier, "published": published, "bonus": bonus,
+        });
+        assert_close(&actual, &case["expected"], tolerance, &case.to_string());
     }
 }

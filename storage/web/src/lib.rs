@@ -118,6 +118,11 @@ impl Web {
         Self { trusting: agent(), wary: (!is_local_network).then(wary) }
     }
 
+    /// For a protocol in which strangers speak plain HTTP. It follows no redirect.
+    pub fn for_strangers(&self) -> &Agent {
+        self.wary.as_ref().unwrap_or(&self.trusting)
+    }
+
     /// No error holds a URL, since one may be signed.
     pub fn get(&self, request: Request) -> Result<Result<Response<Body>, Forbidden>> {
         self.get_part(request, None)

@@ -56,6 +56,12 @@ impl Ledger {
         self.set(&subtensor("BlockAtRegistration").at(NETUID).at(uid), self.number());
     }
 
+    /// As if the hotkey had announced a server on loopback.
+    pub fn serve(&mut self, hotkey: Hotkey, port: u16) {
+        let fields = vec![("ip", 0x7f00_0001_u128.into()), ("port", port.into()), ("ip_type", 4_u8.into())];
+        self.set_fields(&subtensor("Axons").at(NETUID).of(hotkey), fields);
+    }
+
     pub fn swap(&mut self, old: Hotkey, new: Hotkey) {
         self.put(&subtensor("Uids").at(NETUID).of(old), None);
         self.name(self.uid(old).expect("it is registered"), new);

@@ -2,6 +2,7 @@
 
 mod architecture;
 mod block;
+mod caption;
 mod convnext;
 mod head;
 mod loader;
@@ -12,7 +13,10 @@ mod vit;
 
 use std::ops::Range;
 
-pub use self::architecture::{Architecture, Medium};
+pub use self::{
+    architecture::{Architecture, Medium},
+    caption::{CaptionConfig, Captioner},
+};
 use self::{
     architecture::{Family, Pool},
     convnext::ConvNext,

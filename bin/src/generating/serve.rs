@@ -1,0 +1,115 @@
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use regnal_actors::{
+    generators::{Providers, miner::Miner},
+    validator::subtensor,
+};
+use regnal_chain::wallet::Keyfile;
+use regnal_config::Wallet;
+use regnal_events::Block;
+use serde_json::json;
+use tokio::{net::TcpListener, sync::watch, time::sleep};
+
+use crate::{
+    output::{Output, Verdict},
+    validating::{
+        block_on,
+        network::NetworkArgs,
+        submit::land,
+        wallet::{self, WalletArgs},
+    },
+};
+
+const READ_CHAIN_EVERY: Duration = Duration::from_secs(120);
+const RAO_IN_ALPHA: u64 = 1_000_000_000;
+
+/// Be a generator miner: answer validators' challenges from your providers
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: regnal generator serve --providers providers.toml --netuid 34 --wallet miner --announce 203.0.113.7:8093"
+)]
+pub struct Serve {
+    /// A TOML file: see docs/generators.md
+    #[arg(long, value_name = "FILE")]
+    providers: PathBuf,
+    /// An IP address and port
+    #[arg(long, default_value = "0.0.0.0:8093")]
+    listen: SocketAddr,
+    /// Where validators reach that. It is written on chain, unless it is there already
+    #[arg(long, value_name = "IP:PORT")]
+    announce: Option<SocketAddr>,
+    /// The least stake of a validator that is answered
+    #[arg(long, value_name = "ALPHA", default_value_t = 20_000)]
+    least_stake: u64,
+    /// Deliver to private addresses too. For a local test chain only
+    #[arg(long)]
+    local_network: bool,
+    /// The subnet
+    #[arg(long)]
+    netuid: u16,
+    #[command(flatten)]
+    network: NetworkArgs,
+    #[command(flatten)]
+    wallet: WalletArgs,
+    /// The password of an encrypted hotkey [default: REGNAL_PASSWORD, or ask]
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+}
+
+impl Serve {
+    pub fn run(self, output: Output) -> Result<Verdict> {
+        let (chain, providers) = (self.network.config(self.netuid)?, Providers::read(&self.providers)?);
+        let Keyfile { hotkey, signer } =
+            wallet::unlock(&Wallet { hotkey: self.wallet.path()?, password_file: self.password_file })?;
+        let signer = signer.context("the hotkey's file has no secret, so it cannot sign; give the full file")?;
+        let is_reachable =
+            self.announce.is_none_or(|address| self.local_network || regnal_web::is_public(address.ip()));
+        ensure!(is_reachable, "validators reach only public addresses, which --announce is not");
+        block_on(async {
+            let (chain, (seen, validators)) =
+                (subtensor(&chain, None, hotkey, false), watch::channel(Default::default()));
+            let look = async || {
+                let standing = chain.standing().await?;
+                let staked = standing
+                    .neurons
+                    .iter()
+                    .filter(|neuron| neuron.stake >= self.least_stake.saturating_mul(RAO_IN_ALPHA));
+                seen.send_replace(staked.map(|neuron| neuron.hotkey).collect());
+                ensure!(standing.uid.is_some(), "{hotkey} is not registered on subnet {}", self.netuid);
+                Ok(())
+            };
+            look().await?;
+            let listener = TcpListener::bind(self.listen)
+                .await
+                .with_context(|| format!("cannot listen on {}; choose another address", self.listen))?;
+            if let Some(address) = self.announce
+                && let (before, Some(transaction)) =
+                    (chain.finalized(Block(0)).await?, chain.sign_axon(&signer, address).await?)
+            {
+                land(&chain, &transaction, before).await.context("the axon cannot be announced")?;
+            }
+            let axon = chain
+                .served(&[hotkey])
+                .await?
+                .remove(&hotkey)
+                .context("validators would not find this miner; pass --announce")?;
+            output.record(&json!({"listen": listener.local_addr()?, "axon": axon}))?;
+            output.say(format_args!(
+                "Generating on {}, which validators know as {axon}, until Ctrl-C",
+                listener.local_addr()?
+            ))?;
+            let follow = async {
+                loop {
+                    sleep(READ_CHAIN_EVERY).await;
+                    _ = look().await.inspect_err(|error| tracing::warn!("{error:#}"));
+                }
+            };
+            tokio::select! {
+                served = axum::serve(listener, Miner::routes(signer, providers, validators, self.local_network)).into_future() => Ok(served.map(|()| Verdict::Done)?),
+                never = follow => never,
+                interrupted = tokio::signal::ctrl_c() => Ok(interrupted.map(|()| Verdict::Done)?),
+            }
+        })
+    }
+}
