@@ -70,9 +70,8 @@ def save(model: Any, out: Path) -> None:
     tokenizer().save(str(out / "tokenizer.json"), pretty=False)
 
 
-@torch.no_grad()
 def make_fixture() -> None:
-    model = build(2).eval()
+    model = build(2).eval().requires_grad_(False)
     for parameter in model.parameters():
         parameter.add_(torch.randn_like(parameter) * 0.1)
     save(model, FIXTURE)

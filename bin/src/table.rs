@@ -28,7 +28,7 @@ pub fn read<T>(text: &str, header: impl Fn(&StringRecord) -> Option<T>) -> Resul
             let (line, start) = row.position().map_or((0, 0), |position| (position.line(), position.byte() as usize));
             let skipped = text.bytes().skip(start).take_while(|byte| b"\r\n".contains(byte));
             let line = line + skipped.filter(|byte| *byte == b'\n').count() as u64;
-            let is_blank = |cell: &str| cell.chars().all(|c| matches!(c, '-' | ':'));
+            let is_blank = |cell: &str| cell.chars().all(|c| matches!(c, '-' | ':' | '`'));
             ensure!(
                 row.iter().skip(width).all(str::is_empty),
                 "line {line} has more cells than the header; quote those with a separator in them"

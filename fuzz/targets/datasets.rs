@@ -5,7 +5,11 @@
 use std::{fs, sync::LazyLock};
 
 use regnal_config::PRESETS;
-use regnal_engine::{Form, Suite, media::{Errand, Transcoder, shape}, suite::{Remote, RemoteFile, Source, Store, Supply}};
+use regnal_engine::{
+    Form, Suite,
+    media::{Errand, Transcoder, shape},
+    suite::{Remote, RemoteFile, Source, Store, Supply},
+};
 use regnal_events::{
     Digest, Time,
     gas::{Draw, Gas, Lane},

@@ -5,20 +5,13 @@ use regnal_actors::{
     generators::{Providers, miner::Miner},
     validator::subtensor,
 };
-use regnal_chain::wallet::Keyfile;
-use regnal_config::Wallet;
 use regnal_events::Block;
 use serde_json::json;
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 
 use crate::{
     output::{Output, Verdict},
-    validating::{
-        block_on,
-        network::NetworkArgs,
-        submit::land,
-        wallet::{self, WalletArgs},
-    },
+    validating::{block_on, miner::MinerArgs, submit::land},
 };
 
 const READ_CHAIN_EVERY: Duration = Duration::from_secs(120);
@@ -45,24 +38,14 @@ pub struct Serve {
     /// Deliver to private addresses too. For a local test chain only
     #[arg(long)]
     local_network: bool,
-    /// The subnet
-    #[arg(long)]
-    netuid: u16,
     #[command(flatten)]
-    network: NetworkArgs,
-    #[command(flatten)]
-    wallet: WalletArgs,
-    /// The password of an encrypted hotkey [default: REGNAL_PASSWORD, or ask]
-    #[arg(long, value_name = "FILE")]
-    password_file: Option<PathBuf>,
+    miner: MinerArgs,
 }
 
 impl Serve {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let (chain, providers) = (self.network.config(self.netuid)?, Providers::read(&self.providers)?);
-        let Keyfile { hotkey, signer } =
-            wallet::unlock(&Wallet { hotkey: self.wallet.path()?, password_file: self.password_file })?;
-        let signer = signer.context("the hotkey's file has no secret, so it cannot sign; give the full file")?;
+        let (chain, providers, signer) = (self.miner.chain()?, Providers::read(&self.providers)?, self.miner.signer()?);
+        let hotkey = signer.hotkey();
         let is_reachable =
             self.announce.is_none_or(|address| self.local_network || regnal_web::is_public(address.ip()));
         ensure!(is_reachable, "validators reach only public addresses, which --announce is not");
@@ -76,7 +59,7 @@ impl Serve {
                     .iter()
                     .filter(|neuron| neuron.stake >= self.least_stake.saturating_mul(RAO_IN_ALPHA));
                 seen.send_replace(staked.map(|neuron| neuron.hotkey).collect());
-                ensure!(standing.uid.is_some(), "{hotkey} is not registered on subnet {}", self.netuid);
+                ensure!(standing.uid.is_some(), "{hotkey} is not registered on subnet {}", self.miner.netuid);
                 Ok(())
             };
             look().await?;

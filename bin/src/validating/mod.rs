@@ -3,6 +3,7 @@
 mod backup;
 pub mod checks;
 mod init;
+pub mod miner;
 pub mod network;
 mod order;
 mod run;

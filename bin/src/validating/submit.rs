@@ -5,8 +5,8 @@ use regnal_actors::{
     packages::Hosts,
     validator::{subtensor, uploads},
 };
-use regnal_chain::{Subtensor, wallet::Keyfile};
-use regnal_config::{Wallet, is_loopback};
+use regnal_chain::Subtensor;
+use regnal_config::is_loopback;
 use regnal_engine::{Package, language::hashes, package};
 use regnal_events::reax::Reax;
 use regnal_events::{
@@ -18,11 +18,7 @@ use regnal_events::{
 use serde_json::json;
 use url::Url;
 
-use super::{
-    block_on,
-    network::NetworkArgs,
-    wallet::{self, WalletArgs},
-};
+use super::{block_on, miner::MinerArgs};
 use crate::{
     output::{Output, Verdict},
     reax,
@@ -45,16 +41,8 @@ pub struct Submit {
     /// Instead, upload it to the validator at this address, so that it stays private
     #[arg(long, value_name = "URL", conflicts_with = "key")]
     upload: Option<Url>,
-    /// The subnet
-    #[arg(long)]
-    netuid: u16,
     #[command(flatten)]
-    network: NetworkArgs,
-    #[command(flatten)]
-    wallet: WalletArgs,
-    /// The password of an encrypted hotkey [default: REGNAL_PASSWORD, or ask]
-    #[arg(long, value_name = "FILE")]
-    password_file: Option<PathBuf>,
+    miner: MinerArgs,
     /// Hide the commitment under a timelock for this many blocks. Its priority dates from now
     #[arg(long, value_name = "BLOCKS", value_parser = clap::value_parser!(u64).range(5..=1_000_000))]
     reveal_in: Option<u64>,
@@ -131,7 +119,7 @@ impl Submit {
                 .parse()
                 .context("under Witness, --key is the IP address and port of `regnal witness serve`")?;
             ensure!(
-                regnal_web::is_public(axon.ip()) || self.network.genesis().is_none(),
+                regnal_web::is_public(axon.ip()) || self.miner.network.genesis().is_none(),
                 "validators reach only public addresses, which {} is not",
                 axon.ip()
             );
@@ -167,10 +155,8 @@ impl Submit {
     }
 
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let chain = self.network.config(self.netuid)?;
-        let Keyfile { hotkey, signer } =
-            wallet::unlock(&Wallet { hotkey: self.wallet.path()?, password_file: self.password_file.clone() })?;
-        let signer = signer.context("the hotkey's file has no secret, so it cannot sign; give the full file")?;
+        let (chain, signer) = (self.miner.chain()?, self.miner.signer()?);
+        let hotkey = signer.hotkey();
         let Some(Sound { name, file_hash, commitment, axon }) = self.check(hotkey, output)? else {
             return Ok(Verdict::Negative);
         };
