@@ -64,7 +64,7 @@ async function kings(summary, _, query) {
     .filter(({ run }) => run && terms.has_standing_scores)
     .map(({ run }) =>
       tile(
-        "Score to beat",
+        `Score to beat: ${run.lane}`,
         score(run.score + terms.margin),
         `${score(run.score)} on version ${run.version}, and the margin`,
       ),
