@@ -9,6 +9,7 @@ mod demo;
 mod detecting;
 #[cfg(feature = "node")]
 mod generating;
+mod listening;
 mod logging;
 mod output;
 mod places;

@@ -13,6 +13,12 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
+    /// For a generator of random numbers.
+    pub fn seed(&self) -> u64 {
+        let [a, b, c, d, e, f, g, h, ..] = self.0;
+        u64::from_le_bytes([a, b, c, d, e, f, g, h])
+    }
+
     /// Hashes each part behind its length, so that no two lists share an input.
     pub fn of_parts(parts: &[&[u8]]) -> Self {
         let mut hasher = Sha256::new();

@@ -57,7 +57,7 @@ pub(super) fn prompt(spool: &Files, digest: &Digest) -> Result<Option<String>> {
 
 impl Desk<'_> {
     fn rng(&self, purpose: &str) -> Rng {
-        Rng::with_seed(u64::from_le_bytes(self.secret.derive(purpose).0.as_chunks().0[0]))
+        Rng::with_seed(self.secret.derive(purpose).seed())
     }
 
     /// The pool is gone through in a secret order, so the next prompt is always a least used one.

@@ -143,8 +143,7 @@ impl Miners for Scripted {
     }
 
     fn script(&self, task: TaskId, wish: &Wish, now: Time) -> Result<Option<Vec<u8>>> {
-        let seed =
-            u64::from_le_bytes(Digest::of_parts(&[&task.hotkey.0, &task.round.to_le_bytes()]).0.as_chunks().0[0]);
+        let seed = Digest::of_parts(&[&task.hotkey.0, &task.round.to_le_bytes()]).seed();
         match self.conducts.get(&task.hotkey) {
             None | Some(Conduct::Silent) => Ok(None),
             Some(conduct) => sketch::answer(wish, *conduct, &self.certificate, "sketch", seed, now),

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, RwLock},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::{
     Router,
     http::{
@@ -20,14 +20,14 @@ use axum::{
     routing::get,
 };
 use serde_json::json;
-use tokio::{net::TcpListener, sync::watch};
+use tokio::sync::watch;
 
 use super::{
     api::{self, Query},
     index::Index,
     shown::Shown,
 };
-use crate::output::Output;
+use crate::{listening, output::Output};
 
 const JSON: &str = "application/json";
 const FILES: [(&str, &str, &str); 6] = [
@@ -90,15 +90,10 @@ pub fn serve<R: Shown>(
     let routes = routes.route("/api/stream", get(stream));
 
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("the dashboard cannot listen on {address}; choose another address"))?;
+        let listener = listening::bind("the dashboard", address).await?;
         let url = format!("http://{}", listener.local_addr()?);
         output.record(&json!({"dashboard": url}))?;
         output.say(format_args!("The dashboard is at {url}, until Ctrl-C"))?;
-        tokio::select! {
-            served = axum::serve(listener, routes).into_future() => Ok(served?),
-            interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
-        }
+        listening::serve(listener, routes).await
     })
 }

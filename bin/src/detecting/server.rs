@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::{
     Router,
     body::to_bytes,
@@ -20,10 +20,10 @@ use regnal_events::{
     gas::{Lane, metrics},
 };
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::{Benches, bench::Bench};
-use crate::output::Output;
+use crate::{listening, output::Output};
 
 const MAX_MIB: u32 = 128;
 /// Of all the bodies that are being read or wait. Each counts as at least 1.
@@ -43,16 +43,11 @@ pub fn serve(address: SocketAddr, token: Digest, benches: Benches, output: Outpu
     let service = Arc::new(Service { token, benches, room: Semaphore::new(ROOM_MIB) });
     let routes = Router::new().route("/v1/detect", post(reply)).with_state(service);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}; choose another address"))?;
+        let listener = listening::bind("the server", address).await?;
         let url = format!("http://{}/v1/detect", listener.local_addr()?);
         output.record(&json!({"detect": url}))?;
         output.say(format_args!("The kings answer at {url}, until Ctrl-C"))?;
-        tokio::select! {
-            served = axum::serve(listener, routes).into_future() => Ok(served?),
-            interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
-        }
+        listening::serve(listener, routes).await
     })
 }
 

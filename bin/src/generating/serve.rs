@@ -7,9 +7,10 @@ use regnal_actors::{
 };
 use regnal_events::Block;
 use serde_json::json;
-use tokio::{net::TcpListener, sync::watch, time::sleep};
+use tokio::{sync::watch, time::sleep};
 
 use crate::{
+    listening,
     output::{Output, Verdict},
     validating::{block_on, miner::MinerArgs, submit::land},
 };
@@ -63,9 +64,7 @@ impl Serve {
                 Ok(())
             };
             look().await?;
-            let listener = TcpListener::bind(self.listen)
-                .await
-                .with_context(|| format!("cannot listen on {}; choose another address", self.listen))?;
+            let listener = listening::bind("the miner", self.listen).await?;
             if let Some(address) = self.announce
                 && let (before, Some(transaction)) =
                     (chain.finalized(Block(0)).await?, chain.sign_axon(&signer, address).await?)
@@ -89,9 +88,8 @@ impl Serve {
                 }
             };
             tokio::select! {
-                served = axum::serve(listener, Miner::routes(signer, providers, validators, self.local_network)).into_future() => Ok(served.map(|()| Verdict::Done)?),
+                served = listening::serve(listener, Miner::routes(signer, providers, validators, self.local_network)) => served.map(|()| Verdict::Done),
                 never = follow => never,
-                interrupted = tokio::signal::ctrl_c() => Ok(interrupted.map(|()| Verdict::Done)?),
             }
         })
     }

@@ -94,7 +94,7 @@ fn telephoned(heard: &[f32], seed: &Digest) -> Vec<f32> {
     let quiet = Vec::from_iter(narrow.iter().map(|value| f64::from(*value) * amplitude(GAIN_DB)));
     let deviation =
         (quiet.iter().map(|value| value * value).sum::<f64>() / quiet.len() as f64).sqrt() * amplitude(NOISE_DB);
-    let mut rng = fastrand::Rng::with_seed(u64::from_le_bytes(seed.0.as_chunks().0[0]));
+    let mut rng = fastrand::Rng::with_seed(seed.seed());
     let mut noise = || (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (TAU * rng.f64()).cos();
     quiet.iter().map(|value| (value + deviation * noise()).clamp(-1.0, 1.0) as f32).collect()
 }

@@ -1,0 +1,21 @@
+//! The servers that a command runs until Ctrl-C.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use tokio::net::TcpListener;
+
+/// `name` is the server's, as the subject of a sentence.
+pub async fn bind(name: &str, address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("{name} cannot listen on {address}; choose another address"))
+}
+
+pub async fn serve(listener: TcpListener, routes: Router) -> Result<()> {
+    tokio::select! {
+        served = axum::serve(listener, routes).into_future() => Ok(served?),
+        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
+    }
+}
