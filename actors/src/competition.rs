@@ -10,7 +10,11 @@ use anyhow::{Context, Result};
 use regnal_chain::wallet::Signer;
 use regnal_config::{Adoption, Scenario, Start};
 use regnal_engine::Progress;
-use regnal_events::{Block, Digest, Hotkey, Rulebook, Seconds, State, Time, codec, evidence::Seal, reax::Revision};
+use regnal_events::{
+    Block, Digest, Hotkey, Rulebook, Seconds, State, Time, codec,
+    evidence::Seal,
+    reax::{Revision, engines},
+};
 use regnal_storage::{DataDir, Notary};
 use serde::de::DeserializeOwned;
 
@@ -19,6 +23,7 @@ use crate::{
     datasets::Sources,
     generators::Challenger,
     packages::{ModelHost, Shelf},
+    reax::Services,
     worker::{Answer, Order, Sandbox},
 };
 
@@ -49,12 +54,11 @@ pub trait Competition: Rulebook {
     fn missing_packages(_view: &View<Self>, _data: &DataDir) -> Vec<Self::Fetch> {
         Vec::new()
     }
-    /// The order that makes the log say how this node challenges generators, unless it says so already.
-    fn challenging(&self, challenger: Option<&Challenger>) -> Result<Option<Self::Order>> {
-        anyhow::ensure!(challenger.is_none(), "only GAS has generators; remove [generators]");
-        Ok(None)
+    /// The orders that make the log say what this node can do besides running models, unless it says so already.
+    fn equip(&self, challenger: Option<&Challenger>, _services: &Services) -> Result<Vec<Self::Order>> {
+        refuse_generators(challenger).map(|()| Vec::new())
     }
-    /// Where those miners deliver.
+    /// Where generators deliver.
     fn callbacks(_reporter: Reporter<Self>) -> axum::Router {
         axum::Router::new()
     }
@@ -93,6 +97,11 @@ pub struct Cast {
     pub directives: Vec<(Block, Directive)>,
     /// Files that leave the host.
     pub removals: Vec<(Block, PathBuf)>,
+}
+
+pub(crate) fn refuse_generators(challenger: Option<&Challenger>) -> Result<()> {
+    anyhow::ensure!(challenger.is_none(), "only GAS has generators; remove [generators]");
+    Ok(())
 }
 
 pub(crate) fn read_evidence<T: DeserializeOwned>(data: &DataDir, digest: &Digest) -> Result<T> {
@@ -141,6 +150,7 @@ pub enum Directive {
         members: Vec<(Hotkey, Revision)>,
         until: Option<Time>,
     },
+    Engine(engines::Order),
 }
 
 /// What a node has around it.
@@ -151,6 +161,7 @@ pub struct Surroundings {
     pub shelf: Shelf,
     pub sources: Sources,
     pub challenger: Option<Challenger>,
+    pub services: Services,
     pub sandbox: Sandbox,
     pub notary: Notary,
     /// For requests to miners. Transactions are signed elsewhere.

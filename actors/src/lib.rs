@@ -44,3 +44,8 @@ pub use publisher::{Sharing, copy_samples};
 pub use ruling::Ruling;
 pub use secret::Secret;
 pub use timings::{Quantiles, Stage, Timings};
+
+/// Runs a future to its end on this thread.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}

@@ -15,6 +15,7 @@ use crate::{
     datasets::Sources,
     generators::{Certificate, Challenger, miners::Scripted},
     packages::{Budget, FolderHost, Shelf},
+    reax::Services,
     recovery::open_log,
     worker::{Bounds, Sandbox},
 };
@@ -67,6 +68,8 @@ impl Simulation {
             .as_ref()
             .map(|config| script.add_generators(&scenario, config, &secret, &sandbox))
             .transpose()?;
+        let services = Services::of_scenario(&scenario, &data, &sandbox)?;
+        script.add_services(&scenario, &services)?;
         script.add_remarks(&scenario)?;
         let chain = Embedded::open(data.simulation().join("transactions"))?;
         R::WATCHES_PEERS.then(|| chain.stake_validator());
@@ -80,6 +83,7 @@ impl Simulation {
             sharing: Sharing { sample_bytes: u64::MAX, packages: scenario.publish_packages },
             sandbox,
             challenger,
+            services,
             shelf: Shelf::new(data.clone(), BUDGET),
             sources: Sources::from_env(Datasets::default().cache_gib)?,
             data,
@@ -129,9 +133,8 @@ impl<R: Competition> Script<R> {
 
     fn add_cast(&mut self, scenario: &Scenario, cast: Cast, data: &DataDir, secret: &Secret) -> Result<()> {
         for (submit, text) in scenario.submit.iter().zip(cast.commitments) {
-            let coldkey =
-                dev_hotkey(&format!("{} coldkey", submit.coldkey.as_ref().unwrap_or(&submit.miner).to_lowercase()));
-            self.scenes.entry(submit.block).or_default().commitments.push(([dev_hotkey(&submit.miner), coldkey], text));
+            let keys = keys_of(&submit.miner, submit.coldkey.as_ref().unwrap_or(&submit.miner));
+            self.scenes.entry(submit.block).or_default().commitments.push((keys, text));
         }
         cast.removals.into_iter().for_each(|(block, path)| self.scenes.entry(block).or_default().removals.push(path));
         for (block, directive) in cast.directives {
@@ -167,9 +170,25 @@ impl<R: Competition> Script<R> {
             scene.generators.push(dev_hotkey(&generator.miner));
             scene.remarks.push(Digest::of([generator.conduct as u8]));
         }
-        let order = R::new(scenario.rules_after::<R>(0)?).challenging(Some(&challenger))?;
-        self.orders.extend(scenario.generator.first().map(|first| first.block).zip(order.map(Order::Rulebook)));
+        let orders = R::new(scenario.rules_after::<R>(0)?).equip(Some(&challenger), &Services::default())?;
+        self.orders
+            .extend(scenario.generator.iter().map(|first| first.block).zip(orders.into_iter().map(Order::Rulebook)));
         Ok(challenger)
+    }
+
+    fn add_services(&mut self, scenario: &Scenario, services: &Services) -> Result<()> {
+        for (block, miner, text) in services.commitments(scenario)? {
+            self.scenes.entry(block).or_default().commitments.push((keys_of(miner, miner), text.into()));
+        }
+        let servers = scenario.server.iter().map(|server| (server.block, format!("{server:?}")));
+        for (block, conduct) in
+            servers.chain(scenario.engine.iter().map(|entrant| (entrant.block, format!("{entrant:?}"))))
+        {
+            self.scenes.entry(block).or_default().remarks.push(Digest::of(conduct));
+        }
+        let orders = R::new(scenario.rules_after::<R>(0)?).equip(None, services)?;
+        self.orders.extend(orders.into_iter().map(|order| (Block(0), Order::Rulebook(order))));
+        Ok(())
     }
 
     /// Makes blocks until `last` is final.
@@ -258,6 +277,11 @@ impl<R: Competition> Script<R> {
             opened = open_log(&data)?;
         }
     }
+}
+
+/// A miner's hotkey and coldkey.
+fn keys_of(miner: &str, owner: &str) -> [Hotkey; 2] {
+    [dev_hotkey(miner), dev_hotkey(&format!("{} coldkey", owner.to_lowercase()))]
 }
 
 /// The first block from `block` on at which the node is up.

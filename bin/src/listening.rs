@@ -1,9 +1,9 @@
 //! The servers that a command runs until Ctrl-C.
 
-use std::net::SocketAddr;
+use std::{fmt::Debug, net::SocketAddr};
 
 use anyhow::{Context, Result};
-use axum::Router;
+use axum::{Router, serve::Listener};
 use tokio::net::TcpListener;
 
 /// `name` is the server's, as the subject of a sentence.
@@ -13,7 +13,7 @@ pub async fn bind(name: &str, address: SocketAddr) -> Result<TcpListener> {
         .with_context(|| format!("{name} cannot listen on {address}; choose another address"))
 }
 
-pub async fn serve(listener: TcpListener, routes: Router) -> Result<()> {
+pub async fn serve(listener: impl Listener<Addr: Debug>, routes: Router) -> Result<()> {
     tokio::select! {
         served = axum::serve(listener, routes).into_future() => Ok(served?),
         interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),

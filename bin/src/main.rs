@@ -75,13 +75,13 @@ enum Command {
     #[cfg(feature = "node")]
     #[command(subcommand)]
     Generator(generating::Command),
-    /// Pools, approvals, copies, feedback and slots under the rules of REAX
+    /// Pools, approvals, copies, slots, engines and an inference miner under the rules of REAX
     #[command(subcommand)]
     Reax(reax::Command),
     /// Clips, generated videos and a miner's server under the rules of Witness
     #[command(subcommand)]
     Witness(witness::Command),
-    /// Measure the log or a model on this machine
+    /// Measure the log, a model or a probe on this machine
     #[command(subcommand)]
     Bench(bench::Command),
     #[cfg(feature = "node")]
@@ -96,6 +96,8 @@ impl Command {
             Self::Validating(validating::Command::Run(_)) | Self::Witness(witness::Command::Serve(_)) => true,
             #[cfg(feature = "node")]
             Self::Running(running::Command::Detect(_)) | Self::Generator(generating::Command::Serve(_)) => true,
+            #[cfg(feature = "node")]
+            Self::Reax(reax::Command::Serve(_) | reax::Command::Engine(reax::engine::Command::Serve(_))) => true,
             _ => false,
         }
     }

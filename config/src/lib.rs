@@ -8,6 +8,7 @@ mod node;
 mod pool;
 mod preset;
 mod scenario;
+mod services;
 
 pub use draft::Draft;
 pub use evaluator::{Backend, Catalogue, EvaluatorFile, Listing, Service, Spending};
@@ -19,6 +20,8 @@ pub use node::{
 pub use pool::{PoolFile, read_items};
 pub use preset::{Override, PRESETS, Preset};
 pub use scenario::{Deed, Generator, NewRules, NewSuite, Outage, Scenario, Submit};
+
+pub use services::{Behaviour, EngineModel, Engines, Entrant, PoolReference, ScriptedEngines, Server, Serving};
 
 /// What is wrong with a setting, and how to mend it.
 #[derive(Debug, thiserror::Error)]

@@ -1,6 +1,7 @@
 //! A validator's configuration. `regnal init` writes one with a comment on every key.
 
 use std::{
+    collections::BTreeMap,
     net::SocketAddr,
     path::{Path, PathBuf},
     str::FromStr,
@@ -10,7 +11,7 @@ use regnal_events::{Block, Digest, Hotkey, Rulebook};
 use serde::{Deserialize, Deserializer, de};
 use url::{Host, Url};
 
-use crate::{Error, Generators, Override, Preset, file};
+use crate::{Engines, Error, Generators, Override, PoolReference, Preset, file, services};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +31,9 @@ pub struct NodeConfig {
     pub uploads: Uploads,
     pub detect: Option<Detect>,
     pub generators: Option<Generators>,
+    #[serde(default)]
+    pub inference: BTreeMap<String, PoolReference>,
+    pub engines: Option<Engines>,
     #[serde(default)]
     pub monitor: Monitor,
     #[serde(default)]
@@ -202,6 +206,12 @@ impl NodeConfig {
             .chain(config.detect.as_mut().map(|detect| &mut detect.token_file));
         paths.chain([&mut config.data, &mut config.wallet.hotkey]).for_each(|inner| file::resolve(inner, path));
         config.generators.iter_mut().for_each(|generators| generators.resolve(path));
+        config
+            .engines
+            .iter_mut()
+            .flat_map(|engines| engines.models.values_mut())
+            .for_each(|model| file::resolve(&mut model.weights, path));
+        services::settle_pools(&mut config.inference, path).map_err(|problem| file::at(path, problem))?;
         config.set.read_files(dir)?;
         config.check().map_err(|problem| file::at(path, problem))?;
         Ok(config)
@@ -209,6 +219,17 @@ impl NodeConfig {
 
     fn check(&self) -> Result<(), String> {
         self.chain.check()?;
+        self.engines.iter().try_for_each(Engines::check)?;
+        let devices =
+            self.inference.values().map(|pool| &pool.device).chain(self.detect.as_ref().map(|detect| &detect.device));
+        if let Some(gpu) = self.engines.as_ref().and_then(|engines| engines.gpu)
+            && devices
+                .flatten()
+                .map(|device| device.trim().to_lowercase())
+                .any(|device| device == format!("cuda:{gpu}") || (gpu == 0 && ["auto", "cuda"].contains(&&*device)))
+        {
+            return Err(format!("engines are timed on cuda:{gpu}, so nothing else may use it; choose another device"));
+        }
         self.generators.iter().try_for_each(|generators| generators.check(false))?;
         let Models { cache_gib, reserve_gib, hub, s3_endpoint, .. } = &self.models;
         if !(*cache_gib > 0.0 && *reserve_gib >= 0.0 && self.publish.samples_gib >= 0.0) {

@@ -1,14 +1,16 @@
 //! A scripted competition for the embedded chain.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
 use regnal_events::{Block, Blocks, Rulebook};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{Conduct, Error, Generators, Override, Preset, file};
+use crate::{
+    Conduct, Entrant, Error, Generators, Override, PoolReference, Preset, ScriptedEngines, Server, file, services,
+};
 
 /// About 40 years of chain time. A larger number is a slip, and would run for hours.
 const LAST_BLOCK: Block = Block(100_000_000);
@@ -52,6 +54,14 @@ pub struct Scenario {
     pub generators: Option<Generators>,
     #[serde(default)]
     pub generator: Vec<Generator>,
+    /// Under REAX, by pool.
+    #[serde(default)]
+    pub inference: BTreeMap<String, PoolReference>,
+    #[serde(default)]
+    pub server: Vec<Server>,
+    pub engines: Option<ScriptedEngines>,
+    #[serde(default)]
+    pub engine: Vec<Entrant>,
 }
 
 /// A miner that registers, and from then on answers challenges with sketches.
@@ -119,7 +129,11 @@ impl Scenario {
         let at_file = |problem: &dyn std::fmt::Display| file::at(path, problem);
 
         let dir = path.parent().unwrap_or(Path::new(""));
-        let suites = scenario.suite.iter_mut().map(|suite| &mut suite.path);
+        let suites = scenario
+            .suite
+            .iter_mut()
+            .map(|suite| &mut suite.path)
+            .chain(scenario.engines.as_mut().map(|engines| &mut engines.model));
         for path in suites
             .chain(scenario.submit.iter_mut().flat_map(|submit| submit.base.iter_mut().chain([&mut submit.package])))
         {
@@ -139,6 +153,7 @@ impl Scenario {
             .try_for_each(|set| set.read_files(dir))?;
         scenario.generators.iter_mut().for_each(|generators| generators.resolve(path));
         scenario.generator.sort_by_key(|generator| generator.block);
+        services::settle_pools(&mut scenario.inference, path).map_err(|problem| at_file(&problem))?;
         scenario.suite.sort_by_key(|suite| suite.block);
         scenario.submit.sort_by_key(|submit| submit.block);
         scenario.rule.sort_by_key(|rule| rule.block);
@@ -164,6 +179,21 @@ impl Scenario {
         if self.generators.is_some() == self.generator.is_empty() {
             return Err("give both [generators] and a [[generator]], or neither".into());
         }
+        if self.engines.is_some() == self.engine.is_empty() {
+            return Err("give both [engines] and an [[engine]], or neither".into());
+        }
+        if let Some(Server { miner, pool, .. }) =
+            self.server.iter().find(|server| !self.inference.contains_key(&server.pool))
+        {
+            return Err(format!("{miner} serves {pool}, which has no model; add [inference.{pool}]"));
+        }
+        let speeds = self.engine.iter().map(|engine| engine.speed).chain(self.server.iter().map(|server| server.rate));
+        if !speeds
+            .chain(self.server.iter().map(|server| server.seconds + 1e-3))
+            .all(|amount| (1e-3..1e6).contains(&amount))
+        {
+            return Err("a `speed` and a `rate` must be above 0, and `seconds` at least 0".into());
+        }
         let mut commitments = BTreeSet::new();
         if let Some(Submit { block, miner, .. }) =
             self.submit.iter().find(|submit| !commitments.insert((submit.block, &submit.miner)))
@@ -187,6 +217,8 @@ impl Scenario {
             .iter()
             .map(|submit| (submit.block, &submit.miner))
             .chain(self.generator.iter().map(|it| (it.block, &it.miner)))
+            .chain(self.server.iter().map(|it| (it.block, &it.miner)))
+            .chain(self.engine.iter().map(|it| (it.block, &it.miner)))
     }
 
     /// Each with the name of its table.
@@ -221,7 +253,7 @@ fn one_block() -> Blocks {
 }
 
 /// `Alice` and `alice` are one development key.
-fn miner<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+pub(crate) fn miner<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let name = String::deserialize(deserializer)?.trim().to_lowercase();
     if name.is_empty() { Err(de::Error::custom("a miner needs a name")) } else { Ok(name) }
 }

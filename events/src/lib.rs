@@ -19,7 +19,7 @@ mod hotkey;
 pub mod jobs;
 mod order;
 mod profile;
-mod python_json;
+pub mod python_json;
 pub mod reax;
 mod rulebook;
 pub mod sending;

@@ -115,29 +115,37 @@ impl Subtensor {
 
     /// The fields in the clear of the hotkey's commitment, at the finalized head.
     pub async fn own_commitment(&self) -> Result<Vec<Vec<u8>>> {
+        Ok(self.commitments_of(&[self.hotkey()]).await?.pop().map(|(_, fields)| fields).unwrap_or_default())
+    }
+
+    /// The same, of each of these that has one.
+    pub async fn commitments_of(&self, hotkeys: &[Hotkey]) -> Result<Vec<(Hotkey, Vec<Vec<u8>>)>> {
+        let records =
+            Vec::from_iter(hotkeys.iter().map(|hotkey| commitments("CommitmentOf").at(self.netuid()).of(*hotkey)));
         let read = async |node: &Node| {
-            let (record, head) =
-                ([commitments("CommitmentOf").at(self.netuid()).of(self.hotkey())], node.finalized().await?);
-            let (_, values) = self.read_as_made(node, head.number, &record).await?;
-            let changes =
-                values.raw(&record[0])?.map(|stored| values.runtime.commitment(self.hotkey(), stored)).transpose()?;
-            Ok(match changes.into_iter().flatten().next() {
-                Some(Change::Committed { fields, .. }) => fields,
-                _ => Vec::new(),
-            })
+            let (_, values) = self.read_as_made(node, node.finalized().await?.number, &records).await?;
+            let mut found = Vec::new();
+            for (hotkey, record) in hotkeys.iter().zip(&records) {
+                let changes =
+                    values.raw(record)?.map(|stored| values.runtime.commitment(*hotkey, stored)).transpose()?;
+                if let Some(Change::Committed { hotkey, fields }) = changes.into_iter().flatten().next() {
+                    found.push((hotkey, fields));
+                }
+            }
+            Ok(found)
         };
         self.0.endpoints.with(read).await
     }
 
-    /// Checks that the chain would take this text as the signer's commitment, and signs it. With
-    /// `sealed_for`, nobody can read it until that many blocks have passed.
+    /// Checks that the chain would take these texts as the signer's commitment, and signs it. Each
+    /// begins a field. With `sealed_for`, nobody can read it until that many blocks have passed.
     pub async fn sign_commitment(
         &self,
         signer: &Signer,
-        text: &[u8],
+        texts: &[Vec<u8>],
         sealed_for: Option<Blocks>,
     ) -> Result<Transaction> {
-        self.0.endpoints.with(async |node| self.prepare_commitment(node, signer, text, sealed_for).await).await?
+        self.0.endpoints.with(async |node| self.prepare_commitment(node, signer, texts, sealed_for).await).await?
     }
 
     /// The inner error is one that another endpoint would give too.
@@ -145,9 +153,10 @@ impl Subtensor {
         &self,
         node: &Node,
         signer: &Signer,
-        text: &[u8],
+        texts: &[Vec<u8>],
         sealed_for: Option<Blocks>,
     ) -> Result<Result<Transaction>> {
+        let text = texts.concat();
         let (netuid, hotkey, signing) = (self.netuid(), signer.hotkey(), self.begin_signing(node).await?);
         let (uid, usage) = (subtensor("Uids").at(netuid).of(hotkey), commitments("UsedSpaceOf").at(netuid).of(hotkey));
         let (epoch, space) = (self.of_subnet("SubnetEpochIndex"), commitments("MaxSpace"));
@@ -172,7 +181,14 @@ impl Subtensor {
                         "the commitment has {} bytes, and the chain takes {most}; use a shorter key",
                         text.len()
                     );
-                    (text.chunks(BIG_RAW_BYTES).map(|part| Field::Plain(part.into())).collect(), text.len())
+                    (
+                        texts
+                            .iter()
+                            .flat_map(|text| text.chunks(BIG_RAW_BYTES))
+                            .map(|part| Field::Plain(part.into()))
+                            .collect(),
+                        text.len(),
+                    )
                 }
                 Some(Blocks(blocks)) => {
                     let wait = signing.runtime.block_time()?.mul_f64(blocks as f64 + 1.0);

@@ -76,7 +76,7 @@ impl Chain {
         match deed {
             Some(&Deed::Commit { miner, model }) => {
                 let text = G::commitment(model, &miner, header.number);
-                changes.push(Change::Committed { hotkey: miner, fields: vec![text.into()] });
+                changes.push(Change::Committed { hotkey: miner, fields: text.lines().map(Into::into).collect() });
                 self.commitments.push((header.number, miner, model));
             }
             Some(Deed::Evict(miner)) => {

@@ -26,6 +26,10 @@ pub trait Game: Rulebook {
     fn other_rules(rng: &mut Rng) -> Self::Rules;
     /// Gives the node something to evaluate on.
     fn opening() -> Order<Self>;
+    /// What else the node is given at first.
+    fn equipment() -> Vec<Self::Order> {
+        Vec::new()
+    }
     /// One of the rulebook's own orders, or none, for a roll below 40.
     fn order(roll: u16, miner: Hotkey, now: Block) -> Option<Self::Order>;
     /// What the operator must do for the work to end, once the faults are over.
@@ -34,6 +38,7 @@ pub trait Game: Rulebook {
     fn is_drained(state: &State<Self>) -> bool {
         state.queue().is_empty()
     }
+    /// A line for each field.
     fn commitment(model: usize, miner: &Hotkey, block: Block) -> String;
 
     fn fetch(staff: &mut Staff, job: &Self::Fetch) -> Self::Fact;

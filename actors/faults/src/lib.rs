@@ -13,6 +13,7 @@ mod generators;
 mod node;
 mod reax;
 mod script;
+mod services;
 mod staff;
 mod witness;
 

@@ -187,6 +187,13 @@ impl<G: Game> World<G> {
             Some(Node { log, court: Court::new(origin, Pacing::Free, Default::default()), working: Vec::new() });
         let role = Role { validator: Some(hotkey(1)), shadow: false, anchors: true };
         let opening = [Observation::Configured(role), Observation::ordered(G::opening(), "the history begins")];
+        let opening = Vec::from_iter(
+            opening.into_iter().chain(
+                G::equipment()
+                    .into_iter()
+                    .map(|order| Observation::ordered(Order::Rulebook(order), "as the configuration says")),
+            ),
+        );
         self.step(|court| {
             opening.into_iter().filter(|_| is_new).try_for_each(|observation| court.observe(observation).map(drop))
         });

@@ -7,10 +7,11 @@ use regnal_config::Preset;
 use regnal_events::{
     Block, Blocks, Digest, Hotkey, Order, Rulebook, Seconds, State, Time, codec,
     reax::{
-        self, Approval, Award, Checked, Closure, Exit, Fact, Fetch, Freeze, GENERALIST, Hashes, Inspection,
-        Measurement, Outcome, Part, Pool, Reax, Revision, Rules, Run, Scale, Score, Sight, Statistics, Step, Stock,
-        Verdict,
+        self, Approval, Checked, Closure, Commitment, Exit, Fact, Fetch, Freeze, Hashes, Inspection, Measurement,
+        Outcome, Part, Pool, Reax, Revision, Rules, Run, Scale, Score, Sight, Statistics, Step, Stock, Submission,
+        Verdict, engines,
         evaluation::{likeness::Likeness, measurement::Pair},
+        inference,
     },
 };
 
@@ -18,6 +19,7 @@ use crate::{
     chain::Chain,
     game::{Bearing, Game, profile, short_schedule},
     script::{Nature, Script, file_hash},
+    services,
     staff::Staff,
 };
 
@@ -37,7 +39,15 @@ fn revision(model: usize, miner: &Hotkey, block: Block) -> Revision {
     Revision { repo: format!("{:.8}/{model}", miner.to_string()), commit: format!("{:040}", block.0) }
 }
 
-fn model_in(repo: &str) -> usize {
+fn submission(model: usize, miner: &Hotkey, block: Block) -> Submission {
+    if services::is_engine(model) {
+        Submission::Engine(services::image(model, block))
+    } else {
+        Submission::Model(revision(model, miner, block))
+    }
+}
+
+pub fn model_in(repo: &str) -> usize {
     repo.rsplit('/').next().and_then(|model| model.parse().ok()).expect("a repository's name is a model's number")
 }
 
@@ -53,11 +63,17 @@ fn score_of(nature: Nature) -> Option<f64> {
     }
 }
 
+fn engine_slot_after(now: Block) -> reax::Order {
+    reax::Order::Engine(engines::Order::Slot(Time(0) + blocks(now.0 + 4)))
+}
+
 fn slot_after(now: Block) -> reax::Order {
     reax::Order::Slot { at: Time(0) + blocks(now.0 + 4), confirm_after: None }
 }
 
 impl Game for Reax {
+    const MODELS: usize = 15;
+
     fn short_rules() -> Rules {
         static RULES: LazyLock<Rules> = LazyLock::new(|| {
             let mut rules =
@@ -74,6 +90,7 @@ impl Game for Reax {
                 source: "approvals.json".into(),
                 read_every: Blocks(40),
             };
+            services::shorten(&mut rules);
             Rules { schedule: short_schedule(&rules.schedule), ..rules }
         });
         RULES.clone()
@@ -97,24 +114,46 @@ impl Game for Reax {
         Order::Rulebook(reax::Order::Install { pool, draws: 1000 })
     }
 
+    fn equipment() -> Vec<reax::Order> {
+        services::equipment(&Self::short_rules()).into()
+    }
+
     fn order(roll: u16, miner: Hotkey, now: Block) -> Option<reax::Order> {
         Some(match roll {
             0 => reax::Order::Block(miner),
             1 => reax::Order::Unblock(miner),
             2 => reax::Order::Void(miner),
+            3 => reax::Order::Engine(engines::Order::Copy(miner)),
+            4 | 5 => reax::Order::Engine(engines::Order::Source { hotkey: miner, is_held: roll == 4 }),
+            6..20 => reax::Order::Review { hotkey: miner, is_released: true },
+            20..26 => engine_slot_after(now),
             _ => slot_after(now),
         })
     }
 
     fn remedy(state: &State<Self>) -> Option<Order<Self>> {
         let (reax, chain) = (state.rulebook(), state.chain());
-        let needs_slot =
-            state.queue().iter().any(|waiting| waiting.stage == "confirmed") && reax.slot_after(chain.time()).is_none();
-        needs_slot.then(|| Order::Rulebook(slot_after(chain.block() + Blocks(10))))
+        let (queue, soon, now) = (state.queue(), chain.block() + Blocks(10), chain.time());
+        let order = |waiting: &regnal_events::Waiting| match (
+            waiting.stage.as_str(),
+            services::is_engine(model_in(waiting.model.as_deref().unwrap_or("0"))),
+        ) {
+            ("confirmed", false) => reax.slot_after(now).is_none().then(|| slot_after(soon)),
+            ("confirmed", true) => {
+                reax.engines().slot_after(&reax.rules().engines, now).is_none().then(|| engine_slot_after(soon))
+            }
+            ("held for review", true) => Some(reax::Order::Review { hotkey: waiting.hotkey, is_released: true }),
+            _ => None,
+        };
+        queue.iter().find_map(order).map(Order::Rulebook)
     }
 
     fn commitment(model: usize, miner: &Hotkey, block: Block) -> String {
-        revision(model, miner, block).commitment()
+        let entry = match submission(model, miner, block) {
+            Submission::Model(model) => model.commitment(),
+            Submission::Engine(image) => image.commitment(),
+        };
+        if model.is_multiple_of(2) { entry + "\n" + &Commitment::serving(&services::manifests()) } else { entry }
     }
 
     fn fetch(staff: &mut Staff, job: &Fetch) -> Fact {
@@ -150,11 +189,13 @@ impl Game for Reax {
                 Fact::Inspected { entry: job.entry, inspection }
             }
             &Fetch::Stock { draw, seat, .. } => Fact::Stocked { draw, seat, stock: Stock::Held },
+            Fetch::Engine(job) => Fact::Engine(services::work(staff, job)),
+            Fetch::Roll(hotkeys) => Fact::Inference(inference::Fact::Rolled(
+                hotkeys.iter().skip(2).take(3).map(|hotkey| (*hotkey, services::manifests())).collect(),
+            )),
             Fetch::Approvals { known, .. } => {
                 let approve = |&(block, miner, model): &(Block, Hotkey, usize)| {
-                    let (hotkey, submission_id) = (miner.to_string(), revision(model, &miner, block).to_string());
-                    Award { approved_at: Time(0), expires_at: None, hotkey, submission_id, track_id: GENERALIST.into() }
-                        .sign(&OWNER_SEED)
+                    submission(model, &miner, block).award(miner, Time(0), None).sign(&OWNER_SEED)
                 };
                 let approvals: Vec<_> =
                     staff.chain.commitments.iter().filter(|(.., model)| model % 2 == 0).map(approve).collect();
@@ -171,6 +212,7 @@ impl Game for Reax {
                 questions: 1,
                 draws_left: 1000,
             },
+            Freeze::Round(round) => Fact::Inference(services::round(round)),
             Freeze::Measure(job) => {
                 let total =
                     |answers: &Digest| f64::from_le_bytes(*answers.0.first_chunk().expect("a digest is longer"));
@@ -222,16 +264,25 @@ impl Game for Reax {
                 is_last_word: true,
                 is_crowning: true,
             },
+            Verdict::Engine(engines::Verdict::Crowned { entry, .. }) => {
+                Bearing { committed_at: vec![entry.block], is_last_word: true, is_crowning: true }
+            }
             _ => Bearing {
                 committed_at: Vec::from_iter(verdict.entry().map(|entry| entry.block)),
-                is_last_word: matches!(verdict, Verdict::Closed { .. }),
+                is_last_word: matches!(
+                    verdict,
+                    Verdict::Closed { .. } | Verdict::Engine(engines::Verdict::Closed { .. })
+                ),
                 is_crowning: false,
             },
         }
     }
 
     fn is_fair(state: &State<Self>, verdict: &Verdict, nature: Option<Nature>, script: &Script) -> bool {
-        let champions = state.kings().filter_map(|king| score_of(script.models[model_in(&king.model)]));
+        let champions = state
+            .kings()
+            .filter(|king| king.lane == reax::GENERALIST)
+            .filter_map(|king| score_of(script.models[model_in(&king.model)]));
         let (score, bar) = (nature.and_then(score_of), champions.fold(BASE_SCORE, f64::max));
         match verdict {
             Verdict::Closed { closure: Closure::NoRevision, .. } => nature == Some(Nature::Missing),
@@ -248,6 +299,8 @@ impl Game for Reax {
                 score == Some(judged.score) && (judged.step != Step::NotBetter || judged.score < bar + 3.0 * ERROR)
             }
             Verdict::Crowned { .. } => score >= Some(bar + 1.0),
+            Verdict::Engine(verdict) => services::is_fair(verdict, nature, state),
+            Verdict::Inference(verdict) => services::is_fair_to_server(verdict),
             _ => true,
         }
     }
@@ -264,7 +317,8 @@ impl Game for Reax {
                     .iter()
                     .any(|reign| reign.hotkey == hotkey && reign.from_block > block && !reign.voided)
         };
-        latest.is_some_and(|latest| is_waiting || has_played(latest))
+        let is_serving = services::is_honest(&hotkey) && latest.is_none_or(|(.., model)| model.is_multiple_of(2));
+        is_serving || latest.is_some_and(|latest| is_waiting || has_played(latest))
     }
 
     fn kings_without_faults(_: &Chain, _: &Script) -> Option<Vec<(Hotkey, String)>> {

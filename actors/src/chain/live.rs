@@ -46,7 +46,7 @@ impl Chain for Live {
     }
 
     async fn sign_commitment(&self, text: &[u8]) -> Result<Transaction> {
-        self.subtensor.sign_commitment(self.signer()?, text, None).await
+        self.subtensor.sign_commitment(self.signer()?, &[text.into()], None).await
     }
 
     async fn send(&self, transaction: &Transaction) -> Result<Result<(), String>> {

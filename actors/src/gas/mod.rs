@@ -47,9 +47,9 @@ impl Competition for Gas {
         }
     }
 
-    fn challenging(&self, challenger: Option<&Challenger>) -> Result<Option<gas::Order>> {
+    fn equip(&self, challenger: Option<&Challenger>, _: &crate::reax::Services) -> Result<Vec<gas::Order>> {
         let terms = challenger.map(|challenger| &challenger.terms);
-        Ok((terms != self.generators().terms()).then(|| gas::Order::Generators(terms.cloned())))
+        Ok(Vec::from_iter((terms != self.generators().terms()).then(|| gas::Order::Generators(terms.cloned()))))
     }
 
     fn callbacks(reporter: Reporter<Self>) -> axum::Router {

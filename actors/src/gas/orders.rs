@@ -38,7 +38,11 @@ pub(super) fn direct(data: &DataDir, secret: &Secret, rules: &Rules, directive: 
         Directive::Unblock(hotkey) => Order::Unblock(*hotkey),
         Directive::Void(hotkey) => Order::Void(*hotkey),
         Directive::Retire { holdout } => retirement(data, holdout)?,
-        Directive::Approvals(_) | Directive::Review { .. } | Directive::Slot { .. } | Directive::Seat { .. } => {
+        Directive::Approvals(_)
+        | Directive::Review { .. }
+        | Directive::Slot { .. }
+        | Directive::Seat { .. }
+        | Directive::Engine(_) => {
             bail!("GAS has no approvals, reviews, slots or seats")
         }
         Directive::Adopt(Adoption { lane: name, places, package }) => {

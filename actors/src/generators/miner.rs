@@ -41,7 +41,7 @@ const WAITS: [Duration; 3] = [Duration::ZERO, Duration::from_secs(5), Duration::
 type Refusal = (StatusCode, String);
 
 pub struct Miner {
-    signer: Signer,
+    signer: Arc<Signer>,
     providers: Providers,
     /// Those who may challenge it.
     validators: watch::Receiver<BTreeSet<Hotkey>>,
@@ -56,7 +56,7 @@ fn reply(status: StatusCode, body: Value) -> impl IntoResponse {
 
 impl Miner {
     pub fn routes(
-        signer: Signer,
+        signer: Arc<Signer>,
         providers: Providers,
         validators: watch::Receiver<BTreeSet<Hotkey>>,
         is_local_network: bool,

@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use ureq::{Body, RequestBuilder, http::Response};
 
 use super::{Certificate, Wish, clock, epistula, jobs::prompt, sketch};
-use crate::{Surroundings, validator::subtensor};
+use crate::{Surroundings, block_on, validator::subtensor};
 
 const AT_ONCE: usize = 64;
 const INFO_PATIENCE: Duration = Duration::from_secs(10);
@@ -44,7 +44,7 @@ pub trait Miners: Send + Sync {
 }
 
 /// For work that is nearly all waiting.
-pub(super) fn at_once<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Option<U> + Sync) -> Result<Vec<U>> {
+pub(crate) fn at_once<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Option<U> + Sync) -> Result<Vec<U>> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(items.len().clamp(1, AT_ONCE)).build()?;
     Ok(pool.install(|| items.par_iter().with_max_len(1).filter_map(&work).collect()))
 }
@@ -99,7 +99,7 @@ impl Miners for Axons {
     fn generators(&self, hotkeys: &[Hotkey]) -> Result<Vec<Hotkey>> {
         // A connection of its own, so that no round can hold up the following of the chain.
         let read = async { subtensor(&self.chain, None, self.signer.hotkey(), false).served(hotkeys).await };
-        let addresses = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(read)?;
+        let addresses = block_on(read)?;
         self.addresses.lock().expect("a panic ends the process").clone_from(&addresses);
         at_once(&Vec::from_iter(addresses), |&(hotkey, address)| {
             let request = self.web.for_strangers().get(format!("http://{address}/miner_info"));

@@ -14,7 +14,7 @@ use regnal_engine::{
 };
 use regnal_events::{
     Block, Digest, Hotkey, codec,
-    reax::{Approval, Award, GENERALIST, Reax, Revision},
+    reax::{Approval, Reax, Revision, Submission},
 };
 use regnal_storage::hash_of;
 
@@ -31,7 +31,7 @@ fn owner_seed() -> [u8; 32] {
 }
 
 /// As the hub allows a name.
-fn plain(name: &str) -> String {
+pub(super) fn plain(name: &str) -> String {
     let words: Vec<_> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     format!("{:.24}", words.join("-")).trim_end_matches('-').to_owned() + if words.is_empty() { "unnamed" } else { "" }
 }
@@ -63,7 +63,7 @@ fn upload(folder: &Path, owner: &str, manifest: Option<Manifest>, host: &FolderH
 pub(super) fn of(scenario: &Scenario, host: &Path) -> Result<Cast> {
     let (host, mut cast) = (FolderHost(host.into()), Cast::default());
     // A base that was itself submitted is that entry, so it is a declared parent.
-    let (mut bases, mut entries) = (BTreeMap::<&PathBuf, Revision>::new(), Vec::<(Block, Hotkey, Revision)>::new());
+    let (mut bases, mut entries) = (BTreeMap::<&PathBuf, Revision>::new(), Vec::<(Block, Hotkey, Submission)>::new());
     for submit in &scenario.submit {
         let base = submit.base.as_ref().with_context(|| {
             format!("the [[submit]] of {} needs a `base`: the folder of its base model", submit.miner)
@@ -79,30 +79,40 @@ pub(super) fn of(scenario: &Scenario, host: &Path) -> Result<Cast> {
         }
         bases.entry(&submit.package).or_insert_with(|| model.clone());
         cast.commitments.push(model.commitment().into());
-        entries.push((submit.block, hotkey, model));
+        entries.push((submit.block, hotkey, Submission::Model(model)));
     }
+    for entrant in &scenario.engine {
+        entries.push((
+            entrant.block,
+            dev_hotkey(&entrant.miner),
+            Submission::Engine(super::engines::scripted::build(entrant)?.0),
+        ));
+    }
+    entries.sort_by_key(|(block, ..)| *block);
 
     let entry_of = |Deed { block, miner }: &Deed| {
         let latest = entries.iter().rfind(|(submitted, hotkey, _)| submitted < block && *hotkey == dev_hotkey(miner));
-        latest.map(|(_, hotkey, model)| (*hotkey, model)).expect("a scenario is checked as it is read")
+        latest
+            .map(|(_, hotkey, entry)| (*hotkey, entry))
+            .with_context(|| format!("{miner} has no entry before block {block}"))
     };
-    cast.removals.extend(scenario.reveal.iter().map(|deed| (deed.block, host.gate_of(entry_of(deed).1))));
-    let release = |deed: &Deed| (deed.block, Directive::Review { hotkey: entry_of(deed).0, is_released: true });
-    cast.directives.extend(scenario.release.iter().map(release));
+    for deed in &scenario.reveal {
+        let (_, Submission::Model(model)) = entry_of(deed)? else {
+            anyhow::bail!("{} has no model to reveal", deed.miner)
+        };
+        cast.removals.push((deed.block, host.gate_of(model)));
+    }
+    for deed in &scenario.release {
+        cast.directives.push((deed.block, Directive::Review { hotkey: entry_of(deed)?.0, is_released: true }));
+    }
     let (key, mut approvals) = (Approval::public_key(&owner_seed()), Vec::new());
     for deed in &scenario.approve {
         ensure!(
             scenario.rules_after::<Reax>(0)?.awards.key == key,
             "[[approve]] signs with a development key; add `awards.key = \"{key}\"` under [set]"
         );
-        let ((hotkey, model), approved_at) = (entry_of(deed), Embedded::time_of(deed.block));
-        let award = Award {
-            approved_at,
-            expires_at: None,
-            hotkey: hotkey.to_string(),
-            submission_id: model.to_string(),
-            track_id: GENERALIST.into(),
-        };
+        let ((hotkey, model), approved_at) = (entry_of(deed)?, Embedded::time_of(deed.block));
+        let award = model.award(hotkey, approved_at, None);
         approvals.push(award.sign(&owner_seed()));
         cast.directives.push((deed.block, Directive::Approvals(Approval::file(&approvals).into())));
     }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use regnal_engine::{
     Fault,
     language::{
@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// The log keeps them for ever.
-const MAX_VIOLATIONS: usize = 20;
+pub(super) const MAX_VIOLATIONS: usize = 20;
 
 /// Why an inspection ends early.
 enum Stop {
@@ -67,6 +67,13 @@ pub(super) fn fetch(surroundings: &Surroundings, latest: &dyn Fn() -> View<Reax>
         &Fetch::Stock { draw, seat, ref model, hashes, ref limits } => {
             Fact::Stocked { draw, seat, stock: fetcher(limits).stock(model, hashes)? }
         }
+        Fetch::Engine(job) => {
+            let rig = surroundings.services.rig.as_ref().context("[engines] is not configured")?;
+            Fact::Engine(rig.work(surroundings, job, is_owed)?)
+        }
+        Fetch::Roll(hotkeys) => Fact::Inference(
+            surroundings.services.examiner.as_ref().context("[inference] is not configured")?.roll(hotkeys)?,
+        ),
         Fetch::Approvals { source, key, known } => {
             let mut file = Vec::new();
             if let Opened::Content { bytes, .. } = host.open(source, 0)? {

@@ -1,11 +1,15 @@
 //! The jobs of REAX.
 
 mod cast;
+pub mod decisions;
 mod draws;
+pub mod engines;
 mod fetching;
+pub mod inference;
 mod orders;
+mod services;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use regnal_config::Scenario;
 use regnal_engine::Fault;
 use regnal_events::{
@@ -14,10 +18,14 @@ use regnal_events::{
 };
 use regnal_storage::DataDir;
 
-pub use self::orders::read_pool;
+pub use self::{
+    orders::read_pool,
+    services::{Services, read_token},
+};
 use crate::{
     Competition, Directive, Secret, Surroundings, View,
-    competition::{Cast, tidy},
+    competition::{Cast, refuse_generators, tidy},
+    generators::Challenger,
     worker::{Answer, Order, Outputs},
 };
 
@@ -30,6 +38,14 @@ impl Competition for Reax {
         match job {
             Freeze::Pick(pick) => draws::pick(surroundings, pick),
             Freeze::Measure(measure) => draws::measure(&surroundings.data, measure),
+            Freeze::Round(round) => {
+                let examiner = surroundings.services.examiner.as_ref().context("[inference] is not configured")?;
+                let keep =
+                    |transcript: &_| Ok(surroundings.data.evidence().put(codec::encode(transcript).as_slice())?);
+                examiner
+                    .examine(round, surroundings.secret.derive(&format!("round/{}", round.number)), keep)
+                    .map(Fact::Inference)
+            }
         }
     }
 
@@ -54,6 +70,10 @@ impl Competition for Reax {
             Err(fault) => return Err(fault.into()),
         };
         Ok(Fact::Ran { draw, seat, profile, outcome })
+    }
+
+    fn equip(&self, challenger: Option<&Challenger>, services: &Services) -> Result<Vec<reax::Order>> {
+        refuse_generators(challenger).map(|()| services.orders(self))
     }
 
     fn check_samples(&self, data: &DataDir) -> Result<()> {

@@ -62,6 +62,7 @@ pub(super) fn direct(secret: &Secret, rules: &Rules, directive: &Directive) -> R
         Directive::Block(hotkey) => Order::Block(hotkey),
         Directive::Unblock(hotkey) => Order::Unblock(hotkey),
         Directive::Void(hotkey) => Order::Void(hotkey),
+        Directive::Engine(order) => Order::Engine(order),
         Directive::Adopt(_) => {
             bail!("under REAX, sitting champions are taken over with `regnal order seat`, once the node runs")
         }

@@ -44,6 +44,7 @@ use crate::{
     datasets::Sources,
     generators::{Challenger, credentials::read_anchors, miners::Axons},
     packages::{Budget, Hosts, Shelf, Usage},
+    reax::Services,
     worker::{Bounds, Sandbox},
 };
 
@@ -154,6 +155,7 @@ impl Validator {
         let callbacks = challenger.as_ref().and(config.generators.as_ref()).and_then(|generators| generators.listen);
         let surroundings = Arc::new(Surroundings {
             challenger,
+            services: Services::of_node(&config, signer.clone().filter(|_| !shadow), &sandbox)?,
             secret,
             notary,
             signer: signer.clone(),

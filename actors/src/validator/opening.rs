@@ -22,9 +22,11 @@ pub(super) struct Opening<R: Competition> {
 
 pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundings, role: Role) -> Result<Opening<R>> {
     let (log, state, restored) = open_log::<R>(&surroundings.data)?;
-    let challenging = |rulebook: &R| {
-        let order = rulebook.challenging(surroundings.challenger.as_ref())?;
-        anyhow::Ok(order.map(|order| Observation::ordered(Order::Rulebook(order), "as the configuration says")))
+    let equipping = |rulebook: &R| {
+        let orders = rulebook.equip(surroundings.challenger.as_ref(), &surroundings.services)?;
+        anyhow::Ok(
+            orders.into_iter().map(|order| Observation::ordered(Order::Rulebook(order), "as the configuration says")),
+        )
     };
     if let Some(state) = state {
         check_against_log(config, &state)?;
@@ -37,7 +39,7 @@ pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundi
         let observations = restored
             .into_iter()
             .chain((state.role() != role).then_some(Observation::Configured(role)))
-            .chain(challenging(state.rulebook())?)
+            .chain(equipping(state.rulebook())?)
             .collect();
         let genesis = state.chain().subnet().map(|subnet| subnet.genesis);
         return Ok(Opening { log, origin: Origin::Logged(state.into()), observations, genesis });
@@ -49,7 +51,7 @@ pub(super) fn open<R: Competition>(config: &NodeConfig, surroundings: &Surroundi
         R::prepare(&surroundings.data, &directive, &order)?;
         observations.push(Observation::ordered(Order::Rulebook(order), "the history begins"));
     }
-    observations.extend(challenging(&R::new(rules.clone()))?);
+    observations.extend(equipping(&R::new(rules.clone()))?);
     Ok(Opening { log, origin: Origin::New(rules), observations, genesis: None })
 }
 

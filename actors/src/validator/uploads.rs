@@ -7,7 +7,7 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -30,7 +30,7 @@ use walkdir::WalkDir;
 use super::{Running, bytes, monitor::serve_apart};
 use crate::{
     Competition, Surroundings, View,
-    btauth::{self, Subject},
+    btauth::{self, Subject, now},
 };
 
 const FOLDER: &str = "uploads";
@@ -65,10 +65,6 @@ pub fn key_of(hotkey: &Hotkey, file_hash: &Digest) -> String {
 
 fn subject(target: &str, body: Digest) -> Subject<'_> {
     Subject { method: "PUT", target, body }
-}
-
-fn now() -> u128 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()
 }
 
 fn ours(error: impl std::fmt::Display) -> Refusal {

@@ -61,6 +61,11 @@ impl Sandbox {
         Self { program, bounds, confinement: Mutex::default() }
     }
 
+    /// For a thread that outlives this one's owner.
+    pub fn another(&self) -> Self {
+        Self::new(self.program.clone(), self.bounds)
+    }
+
     /// `None` until a child has run.
     pub fn confinement(&self) -> Option<Confinement> {
         *self.confinement.lock().expect("a panic ends the process")
@@ -126,6 +131,13 @@ impl Sandbox {
 }
 
 impl Child {
+    pub fn once_loaded(mut self) -> Result<Self> {
+        match self.reply(Instant::now() + PATIENCE)? {
+            Reply::Loaded(loaded) => Ok(loaded.map(|()| self)?),
+            _ => bail!("its process gave another answer"),
+        }
+    }
+
     pub fn give(&mut self, order: &impl Serialize) {
         // If it has already ended, the reply says how.
         _ = send(&mut self.orders, order);

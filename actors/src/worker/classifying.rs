@@ -22,16 +22,9 @@ pub struct Classifier(Child);
 impl Sandbox {
     /// Returns once the packages are loaded.
     pub fn classifier(&self, device: DeviceId, cache: &Path, lane: Lane, packages: &[PathBuf]) -> Result<Classifier> {
-        let mut child = self.spawn(Duty::Classify {
-            device: device.to_string(),
-            cache: cache.into(),
-            packages: packages.into(),
-            lane,
-        })?;
-        match child.reply(Instant::now() + PATIENCE)? {
-            Reply::Loaded(loaded) => Ok(loaded.map(|()| Classifier(child))?),
-            _ => bail!("its process gave another answer"),
-        }
+        self.spawn(Duty::Classify { device: device.to_string(), cache: cache.into(), packages: packages.into(), lane })?
+            .once_loaded()
+            .map(Classifier)
     }
 }
 

@@ -7,7 +7,9 @@ mod aligning;
 mod child;
 mod classifying;
 mod confinement;
+mod deciding;
 mod language;
+mod layers;
 mod probe;
 mod protocol;
 mod serve;
@@ -28,6 +30,8 @@ pub use self::{
     child::Sandbox,
     classifying::Classifier,
     confinement::{Bounds, Confinement},
+    deciding::Oracle,
+    layers::Listed,
     protocol::{Answer, Detection, Order, Outputs},
     serve::serve,
     transcoding::Transcoders,

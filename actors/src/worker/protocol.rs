@@ -69,6 +69,18 @@ pub(super) enum Duty {
         model: PathBuf,
         rules: witness::Running,
     },
+    /// Keep a language model loaded, and read each batch of questions, until the input closes.
+    Decide {
+        device: String,
+        cache: PathBuf,
+        model: PathBuf,
+        rules: reax::Running,
+    },
+    /// Read an image's layer, which follows in chunks.
+    ListLayer {
+        most_bytes: u64,
+        most_files: usize,
+    },
     Inquire(Inquiry),
     Probe(Targets),
 }
@@ -126,6 +138,8 @@ pub(super) enum Reply {
     Loaded(Result<(), Fault>),
     Said(Result<String, Fault>),
     Aligned(Result<Aligned, String>),
+    Decided(Result<reax::Letters, Fault>),
+    Listed(Result<super::Listed, String>),
     Classified(Result<Vec<Told>, Fault>),
     /// For one order, in turn. An error means that the run could not begin, by our fault.
     Done(Result<Answer, String>),

@@ -17,7 +17,7 @@ use walkdir::WalkDir;
 use super::{
     Transcoders, classifying,
     confinement::Cell,
-    language,
+    deciding, language, layers,
     protocol::{Answer, Detection, Duty, Outputs, Reply, Setup, receive, send},
     transcoding, watching,
 };
@@ -68,6 +68,15 @@ pub fn serve() -> Result<()> {
             // In a hub client's folder, each file is a link to somewhere else.
             enter(cell_for_runs(device, cache.clone(), with_links(&model))?);
             watching::serve(device, &cache, &model, &rules, reply);
+        }
+        Duty::Decide { device, cache, model, rules } => {
+            let device = device.parse().map_err(anyhow::Error::msg)?;
+            enter(cell_for_runs(device, cache.clone(), with_links(&model))?);
+            deciding::serve(device, &cache, &model, &rules, reply);
+        }
+        Duty::ListLayer { most_bytes, most_files } => {
+            enter(Cell::default());
+            reply(&Reply::Listed(layers::list(most_bytes, most_files)));
         }
         Duty::Inquire(inquiry) => {
             enter(Cell { readable: inquiry.dirs(), ..Cell::default() });

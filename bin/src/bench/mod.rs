@@ -4,6 +4,8 @@
 mod log;
 #[cfg(feature = "node")]
 mod model;
+#[cfg(feature = "node")]
+mod probe;
 #[cfg(feature = "bench")]
 mod workload;
 
@@ -17,6 +19,8 @@ pub enum Command {
     Log(log::BenchLog),
     #[cfg(feature = "node")]
     Model(model::BenchModel),
+    #[cfg(feature = "node")]
+    Probe(probe::BenchProbe),
 }
 
 impl Command {
@@ -30,6 +34,8 @@ impl Command {
             Self::Log(log) => log.run(output),
             #[cfg(feature = "node")]
             Self::Model(model) => model.run(output),
+            #[cfg(feature = "node")]
+            Self::Probe(probe) => probe.run(output),
         }
     }
 }

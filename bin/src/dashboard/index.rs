@@ -102,7 +102,8 @@ impl<R: Shown> Fold<R> {
         self.calendar.see(state, event);
         let runs = R::see(&mut self.annals, index, state, event);
         let heir = |run: &Run| state.chain().heir(run.hotkey, run.submitted);
-        concerned.extend(runs.iter().map(heir).chain(event.fact().and_then(|fact| R::concerned(state, fact))));
+        concerned
+            .extend(runs.iter().map(heir).chain(event.fact().into_iter().flat_map(|fact| R::concerned(state, fact))));
         match event {
             Event::Observed(Observation::Block { header: header @ Header { number, .. }, changes }) => {
                 self.blocks.push((index, *number, Utc::of(header)));

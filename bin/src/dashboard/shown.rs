@@ -9,7 +9,7 @@ use regnal_storage::History;
 use serde_json::{Value, json};
 
 use crate::{
-    reax::annals,
+    reax::{annals, panels},
     research::{chronicle, report::Findings},
 };
 
@@ -35,9 +35,9 @@ pub trait Shown: Rulebook {
 
     /// Takes in an event that is about to be applied, and gives the runs that it completes.
     fn see(annals: &mut Self::Annals, index: u64, state: &State<Self>, event: &Event<Self>) -> Vec<Run>;
-    /// Whose story a fact belongs to, if it completes no run.
-    fn concerned(_state: &State<Self>, _fact: &Self::Fact) -> Option<Hotkey> {
-        None
+    /// Whose stories a fact belongs to, if it completes no run.
+    fn concerned(_state: &State<Self>, _fact: &Self::Fact) -> Vec<Hotkey> {
+        Vec::new()
     }
     /// The fields of a run's own page.
     fn detail(annals: &Self::Annals, history: &History, run: &Run) -> Value;
@@ -164,9 +164,16 @@ impl Shown for Reax {
         runs
     }
 
-    fn concerned(state: &State<Self>, fact: &reax::Fact) -> Option<Hotkey> {
-        let reax::Fact::Ran { seat, .. } = fact else { return None };
-        Some(state.rulebook().draw()?.seats.get(*seat)?.entry?.hotkey)
+    fn concerned(state: &State<Self>, fact: &reax::Fact) -> Vec<Hotkey> {
+        match fact {
+            reax::Fact::Ran { seat, .. } => {
+                Vec::from_iter(state.rulebook().draw().and_then(|draw| Some(draw.seats.get(*seat)?.entry?.hotkey)))
+            }
+            reax::Fact::Inference(round) => {
+                round.trials().filter(|(_, trial)| trial.load.is_some()).map(|(_, trial)| trial.hotkey).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn detail(annals: &Self::Annals, _: &History, &Run { place: [draw, place], .. }: &Run) -> Value {
@@ -201,6 +208,7 @@ impl Shown for Reax {
             "margin": reax.rules().stages.margin, "window": "draw", "king": "Champion", "decimals": 2, "top": 100,
             "has_standing_scores": false, "stages": ["download", "first draw", "close call", "confirmation", "confirmed"],
             "next_slot": reax.slot_after(now).map(|slot| slot.to_string()),
+            "panels": {"kings": Vec::from_iter(panels::engines(state).into_iter().chain(panels::inference(state))), "validator": []},
         })
     }
 }

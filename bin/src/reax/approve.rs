@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rand_core::{OsRng, RngCore};
 use regnal_events::{
     Digest, Hotkey, Time,
-    reax::{Approval, Award, GENERALIST, Revision},
+    reax::{Approval, Submission},
 };
 use regnal_storage::durable::{self, Access};
 use serde_json::json;
@@ -29,8 +29,8 @@ pub struct Key {
 #[command(after_help = "Example: regnal reax approve 5FHn... acme/model@2a11...49aa --key owner.key")]
 pub struct Approve {
     hotkey: Hotkey,
-    /// The entry, as OWNER/NAME@COMMIT
-    model: Revision,
+    /// The entry, as OWNER/NAME@COMMIT or REGISTRY/NAME@sha256:DIGEST
+    entry: Submission,
     /// The file that `regnal reax key` made
     #[arg(long, value_name = "FILE")]
     key: PathBuf,
@@ -83,13 +83,9 @@ impl Approve {
             approvals.is_empty() || approvals.iter().any(|approval| approval.is_signed_by(&key)),
             "{shown} is signed with another key; check --key"
         );
-        let (hotkey, submission_id) = (self.hotkey.to_string(), self.model.to_string());
-        approvals.retain(|approval| !approval.payload.is_for(GENERALIST, &hotkey, &submission_id));
-        let approved_at = Time(jiff::Timestamp::now().as_second().try_into()?);
-        approvals.push(
-            Award { approved_at, expires_at: self.expires, hotkey, submission_id, track_id: GENERALIST.into() }
-                .sign(&seed),
-        );
+        let award = self.entry.award(self.hotkey, Time(jiff::Timestamp::now().as_second().try_into()?), self.expires);
+        approvals.retain(|approval| !approval.payload.is_for(&award.track_id, &award.hotkey, &award.submission_id));
+        approvals.push(award.sign(&seed));
         durable::write(&self.file, Approval::file(&approvals).as_bytes(), Access::Everyone)?;
         output.record(&approvals.last())?;
         output.say(format_args!("{shown} now has {} approvals, signed with {key}", approvals.len()))?;

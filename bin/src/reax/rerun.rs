@@ -13,7 +13,10 @@ use regnal_events::{
     audit::Finding,
     codec,
     evidence::Inventory,
-    reax::{Draw, Fact, Item, Limits, Outcome, Reax, Responses, Seat, Sheet, draw_seal, evaluation::marks::questions},
+    reax::{
+        Draw, Fact, Item, Limits, Outcome, Reax, Responses, Seat, Sheet, draw_seal,
+        evaluation::{marks::questions, prompt::probabilities},
+    },
 };
 use regnal_storage::replay::walk;
 
@@ -26,8 +29,6 @@ use crate::{
 const FP32_TOLERANCE: f64 = 1e-2;
 /// Otherwise: the distance at which REAX's inference lane takes an answer for another model's.
 const REDUCED_TOLERANCE: f64 = 2.0;
-/// Probabilities below this count as this.
-const FLOOR: f64 = 1e-6;
 
 struct Recorded {
     event: u64,
@@ -40,16 +41,10 @@ struct Recorded {
 
 /// The largest difference between two answers' logits, with each side's mean taken out.
 fn distance(a: &Option<Vec<f32>>, b: &Option<Vec<f32>>, temperature: f64) -> f64 {
-    let centred = |logits: &[f32]| {
-        let probabilities =
-            regnal_events::reax::evaluation::prompt::probabilities(logits.iter().copied().map(f64::from), temperature);
-        let logs: Vec<_> = probabilities.into_iter().map(|probability| probability.max(FLOOR).ln()).collect();
-        let mean = logs.iter().sum::<f64>() / logs.len() as f64;
-        logs.into_iter().map(move |log| temperature * (log - mean))
-    };
+    let answer = |logits: &[f32]| probabilities(logits.iter().copied().map(f64::from), temperature);
     match (a, b) {
         (Some(a), Some(b)) if a.len() == b.len() && a.iter().all(|logit| logit.is_finite()) => {
-            centred(a).zip(centred(b)).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)
+            temperature * regnal_events::reax::distance::distance(&answer(a), &answer(b))
         }
         (None, None) => 0.0,
         _ => f64::from(f32::MAX),

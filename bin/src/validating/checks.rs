@@ -6,11 +6,16 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use regnal_actors::{
     Competition, Secret,
     packages::{Hosts, ModelHost},
+    reax::{
+        Services,
+        decisions::{Reference, items},
+        engines::containers::Containers,
+    },
     recovery,
     validator::{challenger, check_against_log, control, sandbox, shelf, subtensor},
 };
 use regnal_chain::{Standing, wallet::Signer};
-use regnal_config::{ChainConfig, Generators, Mode, NodeConfig};
+use regnal_config::{ChainConfig, Engines, Generators, Mode, NodeConfig};
 use regnal_events::{Block, Digest, Hotkey, State, gas::Gas, sending::Route};
 use regnal_storage::{DataDir, History, replay::Replayed};
 
@@ -44,6 +49,8 @@ pub fn of_node<R: Competition>(config: &NodeConfig) -> Checks {
     let keyfile = wallet::unlock(&config.wallet);
     let hotkey = keyfile.as_ref().ok().map(|keyfile| keyfile.hotkey);
     checks.extend(config.generators.as_ref().map(|own| ("generators".into(), generators(config, own))));
+    checks.extend((!config.inference.is_empty()).then(|| ("inference".into(), inference(config))));
+    checks.extend(config.engines.as_ref().map(|own| ("engines".into(), engines(config, own))));
     checks.push((
         "wallet".into(),
         keyfile.and_then(|keyfile| {
@@ -131,6 +138,25 @@ fn generators(config: &NodeConfig, own: &Generators) -> Result<String> {
     sandbox.check_clip(&own.clip, &DataDir::new(&config.data).spool(), &rules.checks)?;
     (rules.rounds.video_odds > 0.0).then(regnal_engine::ffmpeg::version).transpose()?;
     Ok(format!("{} prompts, the anchors {:.16} and the CLIP {:.16}", terms.prompts, terms.anchors, terms.clip))
+}
+
+/// Each reference must answer.
+fn inference(config: &NodeConfig) -> Result<String> {
+    let sandbox = sandbox(&config.worker, std::env::current_exe()?);
+    let examiner = Services::of_node(config, Some(Signer::development("doctor").into()), &sandbox)?.examiner;
+    let describe = |(pool, (manifest, reference)): (&String, &(String, std::sync::Arc<dyn Reference>))| {
+        reference
+            .decide(&[items::decision(&mut fastrand::Rng::new())])
+            .with_context(|| format!("the reference of {pool}"))?;
+        Ok(format!("{pool} has the manifest {manifest}"))
+    };
+    Ok(examiner.iter().flat_map(|examiner| &examiner.pools).map(describe).collect::<Result<Vec<_>>>()?.join("; "))
+}
+
+fn engines(config: &NodeConfig, own: &Engines) -> Result<String> {
+    Services::of_node(config, None, &sandbox(&config.worker, std::env::current_exe()?))?;
+    let version = Containers::new(own.clone(), Digest::default()).version()?;
+    Ok(format!("{version}, for {}", Vec::from_iter(own.models.keys().cloned()).join(", ")))
 }
 
 fn models(config: &NodeConfig) -> Result<String> {

@@ -19,6 +19,12 @@ pub struct MinerArgs {
     #[command(flatten)]
     pub network: NetworkArgs,
     #[command(flatten)]
+    key: SignerArgs,
+}
+
+#[derive(clap::Args)]
+pub struct SignerArgs {
+    #[command(flatten)]
     wallet: WalletArgs,
     /// The password of an encrypted hotkey [default: REGNAL_PASSWORD, or ask]
     #[arg(long, value_name = "FILE")]
@@ -30,6 +36,12 @@ impl MinerArgs {
         self.network.config(self.netuid)
     }
 
+    pub fn signer(&self) -> Result<Signer> {
+        self.key.signer()
+    }
+}
+
+impl SignerArgs {
     pub fn signer(&self) -> Result<Signer> {
         let Keyfile { signer, .. } =
             wallet::unlock(&Wallet { hotkey: self.wallet.path()?, password_file: self.password_file.clone() })?;

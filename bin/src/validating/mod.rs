@@ -1,5 +1,6 @@
 //! The commands that deal with a real chain.
 
+pub mod axon;
 mod backup;
 pub mod checks;
 mod init;
@@ -14,6 +15,7 @@ pub mod wallet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+pub use regnal_actors::block_on;
 use regnal_config::NodeConfig;
 
 use crate::output::{Output, Verdict};
@@ -61,8 +63,4 @@ impl ConfigArg {
         );
         Ok(NodeConfig::read(&self.config)?)
     }
-}
-
-pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

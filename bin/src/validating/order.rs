@@ -6,7 +6,11 @@ use regnal_actors::{
     validator::control::{self, Consequences},
 };
 use regnal_config::NodeConfig;
-use regnal_events::{self as events, Block, Hotkey, Quarantine, Seconds, Start, Time, reax::Revision, with_rulebook};
+use regnal_events::{
+    self as events, Block, Hotkey, Quarantine, Seconds, Start, Time,
+    reax::{Image, Revision, engines},
+    with_rulebook,
+};
 use regnal_storage::DataDir;
 use serde_json::json;
 
@@ -79,6 +83,9 @@ enum Action {
         /// Close it, and take any place that it holds
         #[arg(long, group = "outcome")]
         reject: bool,
+        /// The same, for an engine that reuses files without declaring them. A second time pauses the hotkey
+        #[arg(long, group = "outcome")]
+        copy: bool,
     },
     /// Under REAX: add a slot
     Slot {
@@ -88,6 +95,29 @@ enum Action {
         /// Let entries that make its cutoff be confirmed this soon after their first draw
         #[arg(long, value_name = "MINUTES")]
         confirm_after: Option<u32>,
+        /// Of the engine track
+        #[arg(long, conflicts_with = "confirm_after")]
+        engine: bool,
+    },
+    /// Under REAX: hold an engine's award until its source is published, or end the hold
+    #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    Source {
+        hotkey: Hotkey,
+        /// Its place is not paid, whatever the owner has approved
+        #[arg(long, group = "outcome")]
+        hold: bool,
+        /// As `regnal reax engine compare` shows
+        #[arg(long, group = "outcome")]
+        published: bool,
+    },
+    /// Under REAX: give the engine title to an image that won it elsewhere
+    SeatEngine {
+        hotkey: Hotkey,
+        /// REGISTRY/NAME@sha256:DIGEST
+        image: Image,
+        /// The score that it holds
+        #[arg(long)]
+        score: f64,
     },
     /// Under REAX: give the title to entries that won it elsewhere. Earlier titles move down a place
     Seat {
@@ -176,8 +206,14 @@ impl Order {
             Action::Approvals { file } => {
                 Directive::Approvals(std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?)
             }
+            Action::Review { hotkey, copy: true, .. } => Directive::Engine(engines::Order::Copy(hotkey)),
+            Action::Source { hotkey, hold, .. } => Directive::Engine(engines::Order::Source { hotkey, is_held: hold }),
+            Action::SeatEngine { hotkey, image, score } => {
+                Directive::Engine(engines::Order::Seat { hotkey, image, score })
+            }
+            Action::Slot { at, engine: true, .. } => Directive::Engine(engines::Order::Slot(at)),
             Action::Review { hotkey, release, .. } => Directive::Review { hotkey, is_released: release },
-            Action::Slot { at, confirm_after } => {
+            Action::Slot { at, confirm_after, .. } => {
                 Directive::Slot { at, confirm_after: confirm_after.map(|minutes| Seconds(60 * u64::from(minutes))) }
             }
             Action::Seat { members, until } => Directive::Seat { members, until },

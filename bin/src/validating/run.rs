@@ -3,7 +3,7 @@ use std::env;
 use anyhow::Result;
 use regnal_actors::{Competition, Secret, end_process_on_panic, validator::Validator};
 use regnal_config::NodeConfig;
-use regnal_engine::DeviceChoice;
+use regnal_engine::{DeviceChoice, DeviceId};
 use regnal_events::with_rulebook;
 use regnal_storage::DataDir;
 
@@ -24,7 +24,11 @@ impl Run {
         // Before anyone is asked for a password.
         Secret::read(&DataDir::new(&config.data))?;
         let runs_models = with_rulebook!(config.rules.rulebook, R => R::RUNS_MODELS);
-        let devices = if runs_models { device(&config)?.resolve()? } else { Vec::new() };
+        let mut devices = if runs_models { device(&config)?.resolve()? } else { Vec::new() };
+        if let Some(gpu) = config.engines.as_ref().and_then(|engines| engines.gpu) {
+            devices.retain(|device| *device != DeviceId::Cuda(gpu));
+            anyhow::ensure!(!devices.is_empty(), "engines are timed on cuda:{gpu}, so models need another `device`");
+        }
         devices.iter().for_each(|device| tracing::info!("Running on {device}"));
         let keyfile = wallet::unlock(&config.wallet)?;
         let _dashboard =

@@ -5,7 +5,7 @@ use regnal_actors::{
     packages::Hosts,
     validator::{subtensor, uploads},
 };
-use regnal_chain::Subtensor;
+use regnal_chain::{Subtensor, wallet::Signer};
 use regnal_config::is_loopback;
 use regnal_engine::{Package, language::hashes, package};
 use regnal_events::reax::Reax;
@@ -80,6 +80,19 @@ pub async fn land(chain: &Subtensor, transaction: &Transaction, before: Block) -
     }
     eprintln!("Waiting for a final block to show the transaction 0x{}", transaction.hash());
     chain.await_inclusion(transaction, before).await
+}
+
+/// Under REAX: commits one field, and keeps the hotkey's other role. `None` if nothing was sent.
+pub async fn commit_beside(chain: &Subtensor, signer: &Signer, field: &str, is_dry_run: bool) -> Result<Option<Block>> {
+    let (before, standing) = (chain.finalized(Block(0)).await?, chain.own_commitment().await?);
+    let is_serving = field.starts_with("reax-s1");
+    // An entry is committed again even so, since that is how one that was turned away comes back.
+    if is_serving && standing.contains(&field.into()) {
+        return Ok(None);
+    }
+    let transaction =
+        chain.sign_commitment(signer, &regnal_events::reax::Commitment::beside(&standing, field), None).await?;
+    if is_dry_run { Ok(None) } else { land(chain, &transaction, before).await.map(Some) }
 }
 
 impl Submit {
@@ -169,6 +182,9 @@ impl Submit {
 
         let block = block_on(async {
             let chain = subtensor(&chain, None, hotkey, false);
+            if self.rules.under::<Reax>()?.is_some() {
+                return commit_beside(&chain, &signer, &commitment, self.dry_run).await;
+            }
             let before = chain.finalized(Block(0)).await?;
             if let Some(axon) = axon {
                 if let Some(other) = other_submission(&chain, &commitment).await? {
@@ -180,7 +196,8 @@ impl Submit {
                     land(&chain, &transaction, before).await.context("the axon cannot be announced")?;
                 }
             }
-            let transaction = chain.sign_commitment(&signer, commitment.as_bytes(), self.reveal_in.map(Blocks)).await?;
+            let transaction =
+                chain.sign_commitment(&signer, &[commitment.clone().into()], self.reveal_in.map(Blocks)).await?;
             if self.dry_run { Ok(None) } else { land(&chain, &transaction, before).await.map(Some) }
         })?;
 
@@ -196,7 +213,7 @@ impl Submit {
                 .say(format_args!("It is sealed, and the chain opens it at about block {}", block + Blocks(blocks)))?;
         }
         let rule = if self.rules.under::<Reax>()?.is_some() {
-            "This replaces all that the hotkey had committed"
+            "This replaces any entry that the hotkey had"
         } else if axon.is_some() {
             "A hotkey has one submission, for ever; keep its server running"
         } else {

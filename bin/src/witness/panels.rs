@@ -112,8 +112,8 @@ impl Shown for Witness {
         annals.see(index, state, event).into_iter().map(brief).collect()
     }
 
-    fn concerned(_: &State<Self>, fact: &Fact) -> Option<Hotkey> {
-        if let Fact::Ran { hotkey, .. } | Fact::Graded { hotkey, .. } = fact { Some(*hotkey) } else { None }
+    fn concerned(_: &State<Self>, fact: &Fact) -> Vec<Hotkey> {
+        if let Fact::Ran { hotkey, .. } | Fact::Graded { hotkey, .. } = fact { vec![*hotkey] } else { Vec::new() }
     }
 
     fn detail(annals: &Annals, history: &History, run: &Run) -> Value {

@@ -1,7 +1,8 @@
 use std::{
     fs,
+    io::{BufRead, BufReader},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Child, ChildStdout, Command, Stdio},
 };
 
 use serde_json::Value;
@@ -37,6 +38,30 @@ impl Ran {
             rest.split_once(phrase).unwrap_or_else(|| panic!("no {phrase:?} in turn in:\n{all}")).1
         });
         self
+    }
+}
+
+/// A process that ends with the test.
+pub struct Spawned(pub Child, BufReader<ChildStdout>);
+
+impl Spawned {
+    pub fn of(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(child.stdout.take().unwrap());
+        Self(child, lines)
+    }
+
+    /// The next that it prints.
+    pub fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.1.read_line(&mut line).unwrap();
+        line
+    }
+}
+
+impl Drop for Spawned {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 

@@ -30,6 +30,7 @@ fn two_workers_racing_the_chain_and_a_new_version_reach_the_right_king() {
         shelf: Shelf::new(data.clone(), Budget { bytes: 1 << 30, reserve: 0, past_kings: 0 }),
         sources: regnal_actors::datasets::Sources::from_env(1.0).unwrap(),
         challenger: None,
+        services: Default::default(),
         data,
         notary: secret.notary("gas"),
         signer: None,

@@ -14,13 +14,13 @@ use rayon::prelude::*;
 use regnal_events::{
     Arithmetic, Digest, Hardware, Profile, codec,
     reax::{
-        Item, Letters, Running,
+        Item, Letters, Question, Running,
         evaluation::{item::MAX_SERVED_OPTIONS, marks::questions},
     },
 };
 use regnal_models::{
     Precision,
-    language::{Batch, Blueprint, TextDevice, omni},
+    language::{Batch, Blueprint, TextDevice, TextModel, omni},
 };
 
 use super::Checkpoint;
@@ -30,6 +30,20 @@ pub struct TextEngine {
     device: Box<dyn TextDevice>,
     hardware: Hardware,
     outputs: PathBuf,
+}
+
+/// A model that stays loaded.
+pub struct Reader {
+    checkpoint: Checkpoint,
+    rules: Running,
+    model: Loaded,
+}
+
+struct Loaded {
+    model: Box<dyn TextModel>,
+    lanes: usize,
+    batch_tokens: usize,
+    is_causal: bool,
 }
 
 /// How a run is made.
@@ -72,11 +86,7 @@ impl TextEngine {
         let asked: Vec<_> = questions(items).collect();
         let prompts = asked.par_iter().map(|(item, question)| checkpoint.vocabulary.prompt(&item.state, question));
         let logits = self.logits(&checkpoint.blueprint, &prompts.collect::<Result<Vec<_>>>()?, how)?;
-        let letters = logits.into_iter().zip(asked).map(|(logits, (_, question))| {
-            Some(logits?.get(..question.options.len())?.to_vec())
-                .filter(|logits| logits.iter().all(|logit| logit.is_finite()))
-        });
-        Ok(letters.collect())
+        Ok(logits.into_iter().zip(asked).map(|(logits, (_, question))| letters_of(question, logits)).collect())
     }
 
     /// The head's logits for each prompt, or `None` for one that does not fit the context.
@@ -85,9 +95,8 @@ impl TextEngine {
             OutputCache::open(&self.outputs, &fingerprint, &self.profile(how.rules.precision), MAX_SERVED_OPTIONS)
         };
         let mut cache = how.fingerprint.map(open);
-        let fits = |prompt: &Vec<u32>| (1..=how.rules.context_tokens).contains(&prompt.len());
         let keys: Vec<_> =
-            prompts.iter().map(|prompt| fits(prompt).then(|| Digest::of(codec::encode(prompt)))).collect();
+            prompts.iter().map(|prompt| fits(prompt, how.rules).then(|| Digest::of(codec::encode(prompt)))).collect();
         let mut known = cache.as_mut().map(|cache| std::mem::take(&mut cache.outputs)).unwrap_or_default();
         let unknown = keys
             .iter()
@@ -96,7 +105,8 @@ impl TextEngine {
         let (new_keys, new_prompts): (Vec<_>, Vec<_>) =
             unknown.collect::<std::collections::BTreeMap<_, _>>().into_iter().unzip();
         if !new_prompts.is_empty() {
-            let logits = self.compute(blueprint, &new_prompts, how)?;
+            (how.progress)(Progress::Began(new_prompts.len()));
+            let logits = self.load(blueprint, how.rules)?.compute(&new_prompts, how)?;
             known.extend(logits.into_iter().map(|(index, logits)| (new_keys[index], (logits, Duration::ZERO))));
         }
         let letters = keys.iter().map(|key| Some(known.get(key.as_ref()?)?.0.clone())).collect();
@@ -107,17 +117,53 @@ impl TextEngine {
         Ok(letters)
     }
 
+    /// Loads a model, to keep.
+    pub fn reader(&self, checkpoint: Checkpoint, rules: &Running) -> Result<Reader> {
+        Ok(Reader { model: self.load(&checkpoint.blueprint, rules)?, checkpoint, rules: rules.clone() })
+    }
+
+    fn load(&self, blueprint: &Blueprint, rules: &Running) -> Result<Loaded> {
+        let model = self.device.load(blueprint, precision(rules.precision))?;
+        Ok(Loaded {
+            model,
+            lanes: self.device.lanes(),
+            batch_tokens: self.device.batch_tokens(),
+            is_causal: blueprint.head.is_causal(),
+        })
+    }
+}
+
+fn fits(prompt: &[u32], rules: &Running) -> bool {
+    (1..=rules.context_tokens).contains(&prompt.len())
+}
+
+fn letters_of(question: &Question, logits: Option<Vec<f32>>) -> Option<Vec<f32>> {
+    Some(logits?.get(..question.options.len())?.to_vec()).filter(|logits| logits.iter().all(|logit| logit.is_finite()))
+}
+
+impl Reader {
+    /// Each question comes with its state.
+    pub fn letters(&self, questions: &[(String, Question)]) -> Result<Letters> {
+        let prompts = questions.par_iter().map(|(state, question)| self.checkpoint.vocabulary.prompt(state, question));
+        let (prompts, mut letters) = (prompts.collect::<Result<Vec<_>>>()?, vec![None; questions.len()]);
+        let (places, fitting): (Vec<_>, Vec<_>) =
+            prompts.iter().map(Vec::as_slice).enumerate().filter(|(_, prompt)| fits(prompt, &self.rules)).unzip();
+        for (index, logits) in
+            self.model.compute(&fitting, Answering { rules: &self.rules, fingerprint: None, progress: &|_| {} })?
+        {
+            letters[places[index]] = letters_of(&questions[places[index]].1, Some(logits));
+        }
+        Ok(letters)
+    }
+}
+
+impl Loaded {
     /// Each prompt's logits, with its index.
-    fn compute(&self, blueprint: &Blueprint, prompts: &[&[u32]], how: Answering) -> Result<Vec<(usize, Vec<f32>)>> {
-        let (began, lanes) = (Instant::now(), self.device.lanes());
-        (how.progress)(Progress::Began(prompts.len()));
-        let model = self.device.load(blueprint, precision(how.rules.precision))?;
+    fn compute(&self, prompts: &[&[u32]], how: Answering) -> Result<Vec<(usize, Vec<f32>)>> {
+        let (began, &Self { ref model, lanes, batch_tokens, is_causal }) = (Instant::now(), self);
         // Few prompts are still spread over every lane.
-        let rows = self
-            .device
-            .batch_tokens()
-            .min(prompts.iter().map(|prompt| prompt.len()).sum::<usize>().div_ceil(2 * lanes));
-        let mut batches = Batch::pack(prompts, rows, blueprint.head.is_causal());
+        let rows = batch_tokens.min(prompts.iter().map(|prompt| prompt.len()).sum::<usize>().div_ceil(2 * lanes));
+        let mut batches = Batch::pack(prompts, rows, is_causal);
         batches.sort_by_key(|batch| std::cmp::Reverse(batch.tokens.len()));
 
         let (next, outcome) = (AtomicUsize::new(0), Mutex::new(Ok(Vec::new())));
@@ -141,7 +187,10 @@ impl TextEngine {
                 });
             }
         };
-        thread::scope(|scope| (0..lanes).for_each(|_| _ = scope.spawn(work)));
+        thread::scope(|scope| {
+            (1..lanes.min(batches.len())).for_each(|_| _ = scope.spawn(work));
+            work();
+        });
         outcome.into_inner().expect("a panic ends the run")
     }
 }

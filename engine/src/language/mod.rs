@@ -11,7 +11,7 @@ pub mod sketch;
 pub(crate) mod vocabulary;
 
 pub use self::{
-    answering::{Answering, TextEngine},
+    answering::{Answering, Reader, TextEngine},
     checkpoint::{Checkpoint, Refusal, Role, open_shards},
     manifest::{MANIFEST, Manifest},
     vocabulary::Vocabulary,

@@ -27,12 +27,23 @@ impl Reax {
     pub(super) fn follow_chain(&mut self, chain: &Chain, change: &Change) {
         match change {
             Change::Committed { hotkey, fields } => {
-                self.commit(chain, *hotkey, Commitment::parse(fields).and_then(Commitment::generalist));
+                let commitment = Commitment::parse(fields).unwrap_or_default();
+                self.commit(chain, *hotkey, commitment.generalist());
+                self.engines.commit(chain, &self.rules, *hotkey, commitment.engine());
+                if chain.uid(hotkey).is_some() {
+                    self.inference.commit(*hotkey, commitment.inference.unwrap_or_default());
+                }
             }
-            Change::Deregistered(hotkey) => self.withdraw(hotkey, Closure::Pruned),
+            Change::Deregistered(hotkey) => {
+                self.withdraw(hotkey, Closure::Pruned);
+                self.engines.withdraw(*hotkey, Closure::Pruned);
+                self.inference.forget(*hotkey);
+            }
             // An entry's manifest and its approval both name the hotkey, so neither can follow a swap.
             Change::Swapped { old, new } => {
                 self.withdraw(old, Closure::Withdrawn);
+                self.engines.swap(*old, *new);
+                self.inference.forget(*old);
                 if self.blocked.contains(old) {
                     self.blocked.insert(*new);
                 }
@@ -88,12 +99,7 @@ impl Reax {
         let open = self.entries.values().filter(|other| other.is_open() && other.identity.coldkey == coldkey).count();
         let entered = self.conduct.get(&coldkey).into_iter().flat_map(|conduct| &conduct.entered);
         let recent = entered.filter(|at| chain.time().since(**at) < rules.new_seconds).count();
-        let refusals = [
-            (self.blocked.contains(&id.hotkey), Closure::Blocked),
-            (open >= rules.open_per_coldkey, Closure::TooManyOpen),
-            (recent >= rules.new_per_coldkey, Closure::TooManyNew),
-        ];
-        refusals.into_iter().find_map(|(holds, closure)| holds.then_some(closure))
+        self.blocked.contains(&id.hotkey).then_some(Closure::Blocked).or(rules.refusal(open, recent))
     }
 
     pub(super) fn enter(&mut self, chain: &Chain, id: EntryId) {

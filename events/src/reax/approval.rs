@@ -4,7 +4,7 @@ use ed25519_dalek::{Signer, SigningKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::commitment::is_hex;
+use super::{ENGINES, GENERALIST, Image, Revision, commitment::is_hex};
 use crate::{Digest, Hotkey, Seconds, Signature, Time};
 
 pub const MAX_FILE_BYTES: usize = 4 << 20;
@@ -29,6 +29,31 @@ pub struct Award {
     pub hotkey: String,
     pub submission_id: String,
     pub track_id: String,
+}
+
+/// What an approval is for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Submission {
+    Model(Revision),
+    Engine(Image),
+}
+
+impl Submission {
+    pub fn award(&self, hotkey: Hotkey, approved_at: Time, expires_at: Option<Time>) -> Award {
+        let (track, submission_id) = match self {
+            Self::Model(model) => (GENERALIST, model.to_string()),
+            Self::Engine(image) => (ENGINES, image.submission_id()),
+        };
+        Award { approved_at, expires_at, hotkey: hotkey.to_string(), submission_id, track_id: track.into() }
+    }
+}
+
+impl std::str::FromStr for Submission {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.contains("@sha256:") { text.parse().map(Self::Engine) } else { text.parse().map(Self::Model) }
+    }
 }
 
 impl Award {

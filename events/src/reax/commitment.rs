@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::Digest;
 
 const MAX_FIELD_BYTES: usize = 128;
-const POOLS: [&str; 4] = ["s1-fast", "s1-pro", "s1-lite", "s1-cpu"];
+pub const POOLS: [&str; 4] = ["s1-fast", "s1-pro", "s1-lite", "s1-cpu"];
 /// The one track of models that is open.
 pub const GENERALIST: &str = "generalist";
+/// The one track of engines that is measured.
+pub const ENGINES: &str = "dm-all";
 
 /// A hotkey's roles.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,7 +25,14 @@ pub struct Commitment {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Element {
     Model { track: String, model: Revision },
-    Engine { track: String, image: String, digest: String },
+    Engine { track: String, image: Image },
+}
+
+/// A container image, by the digest of its manifest or its index.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Image {
+    pub name: String,
+    pub digest: Digest,
 }
 
 /// A repository on the Hugging Face hub, at one commit.
@@ -93,11 +102,31 @@ impl Commitment {
         (!fields.is_empty()).then_some(commitment)
     }
 
-    pub fn generalist(self) -> Option<Revision> {
-        match self.element? {
-            Element::Model { track, model } if track == GENERALIST => Some(model),
+    pub fn generalist(&self) -> Option<Revision> {
+        match self.element.as_ref()? {
+            Element::Model { track, model } if track == GENERALIST => Some(model.clone()),
             _ => None,
         }
+    }
+
+    pub fn engine(&self) -> Option<Image> {
+        match self.element.as_ref()? {
+            Element::Engine { track, image } if track == ENGINES => Some(image.clone()),
+            _ => None,
+        }
+    }
+
+    /// The field that says which manifest a hotkey serves in each pool.
+    pub fn serving(manifests: &BTreeMap<String, String>) -> String {
+        let pools: Vec<_> = manifests.iter().map(|(pool, manifest)| format!("{pool}:{manifest}")).collect();
+        format!("reax-s1{}/1:{}", if pools.len() > 1 { "m" } else { "" }, pools.join(","))
+    }
+
+    /// The fields to write so that `field` takes the place of its own kind, and the other role is kept.
+    pub fn beside(standing: &[Vec<u8>], field: &str) -> Vec<Vec<u8>> {
+        let fields = |old: &Vec<u8>| vec![old.clone(), field.into()];
+        let kept = standing.iter().map(fields).find(|fields| Self::parse(fields).is_some());
+        kept.unwrap_or_else(|| vec![field.into()])
     }
 }
 
@@ -112,12 +141,7 @@ impl Element {
             }
             "reax-eng/1" => {
                 let is_track = is_made_of(track, 16, is_lower, |byte| is_lower(byte) || *byte == b'-');
-                let (image, digest) = rest.split_once("@sha256:")?;
-                (is_track && is_image(image) && is_hex(digest, 64)).then(|| Self::Engine {
-                    track: track.into(),
-                    image: image.into(),
-                    digest: digest.into(),
-                })
+                Some(Self::Engine { track: track.into(), image: rest.parse().ok().filter(|_| is_track)? })
             }
             _ => None,
         }
@@ -159,5 +183,42 @@ impl FromStr for Revision {
 impl fmt::Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.repo, self.commit)
+    }
+}
+
+impl Image {
+    /// What a miner commits to enter it.
+    pub fn commitment(&self) -> String {
+        format!("reax-eng/1:{ENGINES}:{self}")
+    }
+
+    /// As an approval names it.
+    pub fn submission_id(&self) -> String {
+        format!("sha256:{}", self.digest)
+    }
+
+    /// Its registry and its repository there, by Docker's rule.
+    pub fn place(&self) -> (&str, String) {
+        let named = self.name.split_once('/').filter(|(host, _)| host.contains(['.', ':']) || *host == "localhost");
+        match named.unwrap_or(("docker.io", &self.name)) {
+            (host @ "docker.io", path) if !path.contains('/') => (host, format!("library/{path}")),
+            (host, path) => (host, path.into()),
+        }
+    }
+}
+
+impl FromStr for Image {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once("@sha256:").filter(|(name, digest)| is_image(name) && is_hex(digest, 64));
+        let (name, digest) = parts.ok_or("write REGISTRY/NAME@sha256:DIGEST, in lower case and with no tag")?;
+        Ok(Self { name: name.into(), digest: digest.parse()? })
+    }
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.name, self.submission_id())
     }
 }

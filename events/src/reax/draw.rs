@@ -212,7 +212,11 @@ impl Reax {
                 }
             }
             Fact::Measured { measurement, .. } => draw.measurement = Some(measurement.clone()),
-            Fact::Looked { .. } | Fact::Inspected { .. } | Fact::Approvals(_) => {}
+            Fact::Looked { .. }
+            | Fact::Inspected { .. }
+            | Fact::Approvals(_)
+            | Fact::Engine(_)
+            | Fact::Inference(_) => {}
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::rules::Emission;
+use super::{distance::median, rules::Emission};
 use crate::{Hotkey, Seconds, Time, weights::Payout};
 
 /// A title. Each member owns a fixed part of its place.
@@ -141,7 +141,8 @@ impl Emission {
         shares
     }
 
-    fn engine_places(&self, places: &[Place], now: Time) -> Shares {
+    /// As shares of the emission, before keep-alives.
+    pub fn engine_places(&self, places: &[Place], now: Time) -> Shares {
         let (rules, mut shares) = (&self.engine, Shares::new());
         let ranked = || places.iter().zip(&self.places).enumerate();
         let paid_as_champion = ranked().find(|(_, (place, _))| place.payable().next().is_some());
@@ -166,9 +167,6 @@ impl Claims {
         let competing: BTreeSet<_> =
             self.generalist.hotkeys().chain(self.engine.hotkeys()).chain(&self.owner).collect();
         let others = self.serving.iter().filter(|(hotkey, weight)| **weight > 0.0 && !competing.contains(hotkey));
-        let mut weights: Vec<f64> = others.map(|(_, weight)| *weight).collect();
-        weights.sort_by(f64::total_cmp);
-        let middle = weights.get(weights.len().saturating_sub(1) / 2).zip(weights.get(weights.len() / 2));
-        middle.map_or(f64::INFINITY, |(low, high)| (low + high) / 2.0)
+        median(others.map(|(_, weight)| *weight).collect()).unwrap_or(f64::INFINITY)
     }
 }

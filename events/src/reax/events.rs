@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Approval, Closeness, Exit, Gain, Hashes, Measurement, Revision, Step};
+use super::{Approval, Closeness, Exit, Gain, Hashes, Measurement, Revision, Step, engines, inference};
 use crate::{Block, Digest, Hotkey, Profile, Time, Uid};
 
 /// Names an entry. Entries sort in their order of commitment.
@@ -55,6 +55,8 @@ pub enum Fact {
         draw: u32,
         measurement: Measurement,
     },
+    Engine(engines::Fact),
+    Inference(inference::Fact),
 }
 
 /// What the hub shows of a revision.
@@ -175,6 +177,8 @@ pub enum Verdict {
     },
     /// It was not revealed in time.
     Voided(EntryId),
+    Engine(engines::Verdict),
+    Inference(inference::Verdict),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -279,6 +283,7 @@ impl Verdict {
             | Self::Disclosed { entry, .. }
             | Self::Voided(entry) => Some(*entry),
             Self::Judged(judgement) => Some(judgement.entry),
+            Self::Engine(verdict) => Some(verdict.entry()),
             _ => None,
         }
     }

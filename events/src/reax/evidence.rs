@@ -1,10 +1,13 @@
-//! What draws, runs and sketches commit to. Later draws use the same items, so none of it is released.
+//! What draws, runs, sketches, sessions and rounds commit to. Later draws use the same items, so none of it is released.
 
 use std::collections::BTreeSet;
 
 use serde::de::DeserializeOwned;
 
-use super::{EntryId, Fact, Inspection, Outcome, Part, Pick, Reax, Responses, Sheet, evaluation::marks::questions};
+use super::{
+    EntryId, Fact, Inspection, Outcome, Part, Pick, Reax, Responses, Sheet, distance::Transcript, engines,
+    evaluation::marks::questions, inference,
+};
 use crate::{
     Digest, Unfit,
     evidence::{Content, Reader, Seal, Sealed, decode},
@@ -17,6 +20,23 @@ pub fn draw_seal(draw: u32) -> Seal {
 
 fn sketch_seal(entry: EntryId) -> Seal {
     Seal(format!("sketch/{entry}"))
+}
+
+fn image_seal(entry: EntryId) -> Seal {
+    Seal(format!("image/{entry}"))
+}
+
+/// Where the answers behind a session's or a round's comparisons are.
+fn transcript_of(fact: &Fact) -> Option<(Seal, Digest)> {
+    match *fact {
+        Fact::Engine(engines::Fact::Measured { session, transcript, .. }) => {
+            Some((Seal(format!("session/{session}")), transcript))
+        }
+        Fact::Inference(inference::Fact::Tested { round, transcript, .. }) => {
+            Some((Seal(format!("round/{round}")), transcript))
+        }
+        _ => None,
+    }
 }
 
 /// A file that cannot be read is reported at the event that commits to it.
@@ -38,7 +58,10 @@ impl Reax {
             Fact::Inspected { entry, inspection: Inspection::Sound { checked, .. } } => {
                 Some(Sealed { seal: sketch_seal(*entry), digest: checked.sketch?, content: Content::Other })
             }
-            _ => None,
+            Fact::Engine(engines::Fact::Screened { entry, finding: engines::Finding::Sound(dossier) }) => {
+                Some(Sealed { seal: image_seal(*entry), digest: dossier.contents, content: Content::Other })
+            }
+            _ => transcript_of(fact).map(|(seal, digest)| Sealed { seal, digest, content: Content::Other }),
         }
     }
 
@@ -67,7 +90,26 @@ impl Reax {
 
     /// `None` if some of the evidence is not at hand.
     pub(super) fn rederive(&self, fact: &Fact, read: Reader) -> Option<Result<(), Unfit>> {
+        let transcribed = |comparisons: &mut dyn Iterator<Item = _>| {
+            let (seal, digest) = transcript_of(fact)?;
+            let is_true = open::<Transcript>(read, &seal, &digest)?.gives(comparisons);
+            Some((!is_true).then(|| format!("the distances of {seal} are not those that its evidence gives")))
+        };
         let problem = match fact {
+            Fact::Inference(round) => transcribed(&mut round.comparisons())?,
+            Fact::Engine(engines::Fact::Measured { legs, .. }) => {
+                transcribed(&mut legs.iter().flat_map(|leg| &leg.readings).filter_map(engines::Reading::comparison))?
+            }
+            Fact::Engine(engines::Fact::Screened { entry, finding: engines::Finding::Sound(dossier) }) => {
+                let contents = |&(entry, ref digest): &(EntryId, Digest)| {
+                    open(read, &image_seal(entry), digest).map(|contents| (entry, contents)).ok_or(())
+                };
+                let (job, (_, own)): (_, (_, engines::Contents)) =
+                    (self.screening()?, contents(&(*entry, dossier.contents)).ok()?);
+                let is_true = own.offenders(&job.rules.images).is_empty()
+                    && own.reuse(&job.rules.images, job.earlier.iter().map(contents)).ok()? == dossier.reuse;
+                (!is_true).then(|| format!("the screening of {entry} is not what its list of files gives"))
+            }
             Fact::Drawn { draw, sheet, .. } => {
                 let (sheet, pick) = (open(read, &draw_seal(*draw), sheet)?, self.pick(self.draw.as_ref()?));
                 flaw_of_pick(&pick, &sheet, read)?.map(|flaw| format!("draw {draw} {flaw}"))

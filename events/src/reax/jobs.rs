@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Closeness, Draw, EntryId, Hashes, Letters, Limits, Measurement, Plan, Reax, Revision, Running, Scale, Scoring,
-    Sheet, Sketch, evaluation::marks::answers,
+    Sheet, Sketch, engines, evaluation::marks::answers, inference,
 };
 use crate::{
-    Block, Digest, Need, Start, Time,
+    Block, Digest, Hotkey, Need, Start, Time,
     chain::Chain,
     codec,
     jobs::{Job, JobKey, Owed},
@@ -33,6 +33,9 @@ pub enum Fetch {
         key: Digest,
         known: Digest,
     },
+    Engine(engines::Job),
+    /// Read which pools these hotkeys served before the history began.
+    Roll(Vec<Hotkey>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +51,7 @@ pub struct Inspect {
 pub enum Freeze {
     Pick(Pick),
     Measure(Measure),
+    Round(Box<inference::Round>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -237,7 +241,7 @@ impl Reax {
             self.reveals.iter().map(|(id, reveal)| look(id, &reveal.model, reveal.look_at, reveal.due.is_none())),
         );
         let awards = &self.rules.awards;
-        if !awards.source.is_empty() && !self.titles.places.is_empty() {
+        if !awards.source.is_empty() && (!self.titles.places.is_empty() || !self.engines.reigns().is_empty()) {
             let from = self.approvals_read_at.map(|block| block + awards.read_every);
             let job = Fetch::Approvals {
                 source: awards.source.clone(),
@@ -248,6 +252,7 @@ impl Reax {
                 Owed::new(format!("approvals/{}", from.unwrap_or_default()), from.unwrap_or_default(), Job::Fetch(job));
             jobs.push(Owed { is_vigil: from.is_some(), ..owed });
         }
+        jobs.extend(self.engine_jobs(chain).chain(self.inference_job(chain)));
         jobs
     }
 

@@ -1,5 +1,6 @@
 //! The rulebook of REAX, subnet 92: language models that answer multiple-choice questions.
 //!
+//! Its `emission` goes to `engines`, to `inference` and to the generalist track, which is here.
 //! A commitment becomes an entry, which is fetched and checked (`admission`, `copies`). It is then
 //! drawn against the champions and its own base (`queue`, `draw`, `judging`) until it is confirmed
 //! or found not better (`stages`). The title changes only in a slot (`slots`, `playoff`, `titles`).
@@ -8,12 +9,15 @@ mod admission;
 mod approval;
 pub mod commitment;
 mod copies;
+pub mod distance;
 mod draw;
 pub mod emission;
+pub mod engines;
 mod entry;
 pub mod evaluation;
 mod events;
 mod evidence;
+pub mod inference;
 mod jobs;
 mod judging;
 mod orders;
@@ -44,8 +48,8 @@ use self::{
     titles::Titles,
 };
 pub use self::{
-    approval::{Approval, Award, MAX_FILE_BYTES as MAX_APPROVALS_BYTES},
-    commitment::{Commitment, Element, GENERALIST, Revision},
+    approval::{Approval, Award, MAX_FILE_BYTES as MAX_APPROVALS_BYTES, Submission},
+    commitment::{Commitment, ENGINES, Element, GENERALIST, Image, Revision},
     draw::{Draw, Seat},
     evaluation::{
         item::{Area, Item, Part, Question, TaskType},
@@ -112,6 +116,8 @@ pub struct Reax {
     reveals: BTreeMap<EntryId, Reveal>,
     approvals: Arc<Vec<Approval>>,
     approvals_read_at: Option<Block>,
+    engines: engines::Track,
+    inference: inference::Lane,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -166,7 +172,7 @@ impl Reax {
 
 impl Rulebook for Reax {
     const NAME: &'static str = "reax";
-    const LANES: &[&str] = &[GENERALIST];
+    const LANES: &[&str] = &[GENERALIST, engines::LANE];
     const MAY_ANCHOR: bool = true;
 
     type Rules = Rules;
@@ -208,6 +214,8 @@ impl Rulebook for Reax {
             reveals: BTreeMap::new(),
             approvals: Arc::default(),
             approvals_read_at: None,
+            engines: engines::Track::default(),
+            inference: inference::Lane::default(),
         }
     }
 
@@ -240,6 +248,8 @@ impl Rulebook for Reax {
             self.excuse_inspection(chain);
         }
         self.draw.iter_mut().for_each(|draw| draw.excuse(job, self.rules.schedule.attempts));
+        self.engines.excuse(chain, &self.rules, job);
+        self.inference.excuse(chain, job);
     }
 
     fn check(&self, fact: &Fact) -> Result<(), Unfit> {
@@ -268,6 +278,8 @@ impl Rulebook for Reax {
             Fact::Stocked { draw, seat, .. } => self.check_for_draw(draw, Task::Stock(seat), fact),
             Fact::Ran { draw, seat, .. } => self.check_for_draw(draw, Task::Run(seat), fact),
             Fact::Measured { draw, .. } => self.check_for_draw(draw, Task::Measure, fact),
+            Fact::Engine(ref fact) => self.engines.check(fact),
+            Fact::Inference(ref fact) => self.inference.check(fact),
         }
     }
 
@@ -287,6 +299,8 @@ impl Rulebook for Reax {
                 self.approvals_read_at = Some(chain.block());
                 approvals.iter().for_each(|approvals| self.approvals = approvals.clone().into());
             }
+            Fact::Engine(fact) => self.engines.observe(chain, &self.rules, fact),
+            Fact::Inference(fact) => self.inference.observe(chain, &self.rules.inference, fact),
             _ => self.see_for_draw(chain, fact),
         }
     }
@@ -302,7 +316,9 @@ impl Rulebook for Reax {
     fn due(&self, chain: &Chain) -> Option<Verdict> {
         let evaluation =
             || (!chain.is_paused()).then(|| self.next_inspection(chain).or_else(|| self.due_for_contest(chain)))?;
-        self.due_for_entries(chain).or_else(|| self.due_for_reveals()).or_else(evaluation)
+        (self.due_for_entries(chain).or_else(|| self.due_for_reveals()).or_else(evaluation))
+            .or_else(|| self.due_for_engines(chain).map(Verdict::Engine))
+            .or_else(|| self.inference.due().map(Verdict::Inference))
     }
 
     fn apply(&mut self, chain: &Chain, verdict: &Verdict) {
@@ -326,6 +342,11 @@ impl Rulebook for Reax {
             Verdict::SlotVoid(_) => self.end_slot(chain, &[]),
             Verdict::Disclosed { entry, is_public } => self.disclose(chain, *entry, *is_public),
             Verdict::Voided(entry) => self.void(chain, *entry),
+            Verdict::Engine(verdict) => {
+                self.engines.is_urgent(chain, &self.rules, verdict).then(|| self.urged_at = chain.block());
+                self.engines.apply(chain, &self.rules, verdict);
+            }
+            Verdict::Inference(verdict) => self.inference.apply(verdict),
         }
     }
 
@@ -342,6 +363,7 @@ impl Rulebook for Reax {
             .chain(draws)
             .chain(opening)
             .chain(in_slot)
+            .chain(self.engines.appointments(chain, &self.rules.engines))
             .filter(|time| *time > chain.time() && !chain.is_paused())
             .min()
     }
@@ -359,11 +381,14 @@ impl Rulebook for Reax {
     }
 
     fn reigns(&self) -> Vec<Reign> {
-        self.titles.reigns.iter().map(|(_, reign)| reign.clone()).collect()
+        let mut reigns: Vec<_> =
+            self.titles.reigns.iter().map(|(_, reign)| reign).chain(self.engines.reigns()).cloned().collect();
+        reigns.sort_by_key(|reign| reign.from_block);
+        reigns
     }
 
-    fn queue(&self, _: &Chain) -> Vec<Waiting> {
-        self.waiting()
+    fn queue(&self, chain: &Chain) -> Vec<Waiting> {
+        self.waiting().into_iter().chain(self.waiting_images(chain)).collect()
     }
 
     fn alarms(&self, chain: &Chain) -> Vec<Alarm> {
@@ -399,7 +424,10 @@ impl Rulebook for Reax {
     }
 
     fn subject(verdict: &Verdict) -> Option<Hotkey> {
-        verdict.entry().map(|entry| entry.hotkey)
+        match verdict {
+            Verdict::Inference(inference::Verdict::Turned { hotkey, .. }) => Some(*hotkey),
+            _ => verdict.entry().map(|entry| entry.hotkey),
+        }
     }
 
     fn tell(&self, verdict: &Verdict, names: Names) -> String {

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Abandonment, Approval, Closure, EntryId, Pool, Reax, Revision, Supply, Wait,
+    commitment::is_hex,
+    engines,
     entry::{Entry, Stage},
+    inference,
 };
 use crate::{Hotkey, Names, Seconds, Time, Unfit, chain::Chain, rulebook::require};
 
@@ -39,6 +42,9 @@ pub enum Order {
     Unblock(Hotkey),
     /// Strikes out the draws of the hotkey's open entry, which starts again.
     Void(Hotkey),
+    Engine(engines::Order),
+    /// The pools of the inference lane that this node has a reference for.
+    Serve(inference::Manifests),
 }
 
 impl Reax {
@@ -57,9 +63,26 @@ impl Reax {
 
     pub(super) fn check_reax_order(&self, chain: &Chain, order: &Order) -> Result<(), Unfit> {
         let entry = |hotkey| self.entry_of(hotkey).map(|(_, entry)| entry);
+        let image = |hotkey| self.engines.entry_of(hotkey).map(|(_, entry)| entry);
         match order {
             Order::Install { pool, .. } => pool.validate()?,
             Order::Approvals(approvals) => self.check_approvals(approvals)?,
+            Order::Engine(order) => self.engines.check_order(chain, order)?,
+            Order::Serve(manifests) => {
+                let is_sound =
+                    |(pool, id): (&String, &String)| self.rules.inference.pools.contains_key(pool) && is_hex(id, 16);
+                require!(
+                    manifests.iter().all(is_sound),
+                    "each pool must be one of the rules', with a manifest of 16 hex digits"
+                );
+            }
+            Order::Review { hotkey, is_released } if image(hotkey).is_some() => {
+                require!(
+                    !is_released || image(hotkey).is_some_and(|entry| entry.stage == engines::Stage::Held),
+                    "the image of {hotkey} is not held for review"
+                );
+            }
+            Order::Void(hotkey) if image(hotkey).is_some_and(|entry| entry.is_open() && !entry.trials.is_empty()) => {}
             Order::Review { hotkey, is_released } => {
                 let is_held = |entry: &Entry| !entry.holds.is_empty() || entry.wait == Some(Wait::Unverified);
                 require!(entry(hotkey).is_some(), "{hotkey} has no entry that is open or holds a place");
@@ -115,6 +138,11 @@ impl Reax {
                 self.supply = Some(Supply { pool: pool.clone(), draws_left: *draws, is_spent: false })
             }
             Order::Approvals(approvals) => self.approvals = approvals.clone().into(),
+            Order::Engine(order) => self.engines.obey(chain, &self.rules, order),
+            Order::Serve(manifests) => self.inference.equip(manifests),
+            &Order::Review { hotkey, is_released } if self.engines.entry_of(&hotkey).is_some() => {
+                self.engines.review(hotkey, is_released)
+            }
             Order::Review { hotkey, is_released: true } => self.entries_of(*hotkey).for_each(|entry| {
                 entry.holds.clear();
                 entry.wait.take_if(|wait| *wait == Wait::Unverified);
@@ -144,6 +172,7 @@ impl Reax {
             }
             Order::Unblock(hotkey) => _ = self.blocked.remove(hotkey),
             Order::Void(hotkey) => {
+                self.engines.void(*hotkey);
                 if let Some(id) = self.entry_of(hotkey).map(|(id, _)| *id) {
                     self.start_again(chain, id);
                 }
@@ -179,9 +208,15 @@ impl Order {
                     until.map(|until| format!(", until {until}")).unwrap_or_default()
                 )
             }
+            Self::Engine(order) => order.phrase(names),
+            Self::Serve(manifests) if manifests.is_empty() => "scores no inference".into(),
+            Self::Serve(manifests) => format!(
+                "scores inference in {}",
+                crate::story::list(manifests.iter().map(|(pool, id)| format!("{pool} ({id})")))
+            ),
             Self::Block(hotkey) => format!("blocks {}", names(hotkey)),
             Self::Unblock(hotkey) => format!("unblocks {}", names(hotkey)),
-            Self::Void(hotkey) => format!("voids the draws of {}, which starts again", names(hotkey)),
+            Self::Void(hotkey) => format!("voids the results of {}, which starts again", names(hotkey)),
         }
     }
 }

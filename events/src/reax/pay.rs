@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    EntryId, GENERALIST, Reax, Wait,
+    Award, EntryId, GENERALIST, Reax, Wait,
     emission::{Claims, Member, Place, Track},
     entry::{Entry, Stage},
 };
@@ -19,16 +19,23 @@ enum Proof {
 }
 
 impl Reax {
+    /// The approvals of one entry that are in force.
+    pub(super) fn awards(
+        &self,
+        chain: &Chain,
+        track: &'static str,
+        hotkey: Hotkey,
+        submission: String,
+    ) -> impl Iterator<Item = &Award> {
+        let (now, awards) = (chain.time(), self.approvals.iter().map(|approval| &approval.payload));
+        // An address is slow to write, and most approvals are of other entries.
+        let awards = awards.filter(move |award| award.submission_id == submission && award.holds_at(now));
+        awards.filter(move |award| award.is_for(track, &hotkey.to_string(), &award.submission_id))
+    }
+
     pub(super) fn is_approved(&self, chain: &Chain, id: &EntryId, entry: &Entry) -> bool {
-        let mut awards = self.approvals.iter().map(|approval| &approval.payload).peekable();
-        awards.peek().is_some() && {
-            let (hotkey, model) = (id.hotkey.to_string(), entry.identity.model.to_string());
-            awards.any(|award| {
-                award.is_for(GENERALIST, &hotkey, &model)
-                    && award.holds_at(chain.time())
-                    && entry.flagged_at.is_none_or(|flagged| award.approved_at >= flagged)
-            })
-        }
+        let mut awards = self.awards(chain, GENERALIST, id.hotkey, entry.identity.model.to_string());
+        awards.any(|award| entry.flagged_at.is_none_or(|flagged| award.approved_at >= flagged))
     }
 
     pub(super) fn claims(&self, chain: &Chain) -> Claims {
@@ -44,7 +51,13 @@ impl Reax {
         let keep_alive = self.kept_alive(chain);
         let provisional = &self.provisionally_kept(chain) - &keep_alive;
         let generalist = Track { places: places.collect(), keep_alive, provisional };
-        Claims { now, owner: chain.owner(), generalist, ..Claims::default() }
+        Claims {
+            now,
+            owner: chain.owner(),
+            serving: self.serving(chain),
+            generalist,
+            engine: self.engine_claims(chain),
+        }
     }
 
     /// Of pairs of coldkey and hotkey, the first few of each coldkey, each with its rank there.

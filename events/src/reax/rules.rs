@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Closure, engines, inference};
 use crate::{Arithmetic, Blocks, Digest, Reference, Schedule, Seconds, Time, Unfit, rulebook::require};
 
 macro_rules! tables {
@@ -13,6 +14,8 @@ macro_rules! tables {
         }
     )+};
 }
+
+pub(super) use tables;
 
 tables! {
     Rules {
@@ -28,6 +31,8 @@ tables! {
         reveal: Revealing,
         awards: Awards,
         keep_alive: KeepAlive,
+        engines: engines::Rules,
+        inference: inference::Rules,
         emission: Emission,
         reference: Reference,
         schedule: Schedule,
@@ -121,6 +126,14 @@ pub enum Weekday {
 
 pub(super) const DAY: u64 = 86_400;
 
+impl Entries {
+    /// Of a coldkey that has so many open entries in a track, and has made so many lately.
+    pub(super) fn refusal(&self, open: usize, recent: usize) -> Option<Closure> {
+        let too_new = (recent >= self.new_per_coldkey).then_some(Closure::TooManyNew);
+        (open >= self.open_per_coldkey).then_some(Closure::TooManyOpen).or(too_new)
+    }
+}
+
 impl Limits {
     /// For a model that has met the limits once.
     pub const NONE: Self =
@@ -132,6 +145,8 @@ impl Rules {
         let Self { entries, copies, draw, score, stages, playoff, emission, .. } = self;
         let Emission { inference, places, generalist, engine, .. } = emission;
         self.schedule.validate()?;
+        self.engines.validate()?;
+        self.inference.validate()?;
         let counts = [
             ("entries.open_per_coldkey", entries.open_per_coldkey),
             ("entries.new_per_coldkey", entries.new_per_coldkey),

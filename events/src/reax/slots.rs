@@ -8,7 +8,7 @@ use super::{
     Abandonment, Closure, EntryId, Playoff, PlayoffRules, Reax, Round, Slots, Verdict,
     entry::{Entry, Stage},
     reveals::Reveal,
-    rules::DAY,
+    rules::{DAY, Weekday},
 };
 use crate::{Digest, Seconds, Time, chain::Chain};
 
@@ -54,12 +54,16 @@ impl Slot {
     }
 }
 
+/// The slots of a weekly calendar that are within a week of a time, in order.
+pub(super) fn weekly(weekdays: &[Weekday], after_midnight: Seconds, time: Time) -> impl Iterator<Item = Time> {
+    let days = (time.0 / DAY).saturating_sub(7)..=time.0 / DAY + 7;
+    let days = days.filter(|day| weekdays.iter().any(|weekday| *weekday as u64 == day % 7));
+    days.map(move |day| Time(day.saturating_mul(DAY)) + after_midnight)
+}
+
 impl Slots {
-    /// The regular slots within a week of a time, in order.
     fn around(&self, time: Time) -> impl Iterator<Item = Time> {
-        let days = (time.0 / DAY).saturating_sub(7)..=time.0 / DAY + 7;
-        let days = days.filter(|day| self.weekdays.iter().any(|weekday| *weekday as u64 == day % 7));
-        days.map(|day| Time(day.saturating_mul(DAY)) + self.time_seconds)
+        weekly(&self.weekdays, self.time_seconds, time)
     }
 }
 

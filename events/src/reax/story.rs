@@ -101,6 +101,8 @@ impl Reax {
             Verdict::Disclosed { entry, .. } => {
                 format!("The entry of {} is not public any more, and must be revealed again", name(entry))
             }
+            Verdict::Engine(verdict) => self.engine_sentence(verdict, names),
+            Verdict::Inference(verdict) => verdict.sentence(names),
             Verdict::Voided(entry) => format!(
                 "The private entry of {} was not revealed in time. Its coldkey may not submit privately for {} slots",
                 name(entry),
@@ -130,7 +132,7 @@ impl Reax {
         )
     }
 
-    fn ending(&self, closure: &Closure, names: Names) -> String {
+    pub(super) fn ending(&self, closure: &Closure, names: Names) -> String {
         let rules = &self.rules.entries;
         match closure {
             Closure::TooManyOpen => format!("is refused: its coldkey already has {} open entries; commit again when one is decided", rules.open_per_coldkey),

@@ -1,7 +1,7 @@
 //! What REAX shows of its state to miners, operators and auditors.
 
 use super::{
-    Abandonment, Closure, Commitment, Deferral, EntryId, Fact, Reax, Verdict, Wait,
+    Abandonment, Closure, Commitment, Deferral, EntryId, Fact, Reax, Verdict, Wait, engines,
     entry::{Entry, Stage},
 };
 use crate::{
@@ -85,6 +85,7 @@ impl Reax {
                 format!("the champion {} is not paid without the owner's approval{flag}", id.hotkey),
             ));
         }
+        alarms.extend(self.engine_alarms(chain).chain(self.inference.alarms()));
         alarms
     }
 
@@ -93,13 +94,18 @@ impl Reax {
         match event {
             Event::Observed(Observation::Block { changes, .. }) => changes.iter().find_map(|change| match change {
                 Change::Committed { hotkey: by, fields } if by == hotkey => {
-                    match Commitment::parse(fields).map(Commitment::generalist) {
-                        None => Some(
+                    let Some(commitment) = Commitment::parse(fields) else {
+                        return Some(
                             "Its commitment is malformed, so it has no role; `regnal pack --rules reax` gives the form"
                                 .into(),
-                        ),
-                        Some(None) => Some("Its commitment has no entry for the generalist track".into()),
-                        Some(model) => (model.as_ref() == self.committed.get(hotkey))
+                        );
+                    };
+                    match (commitment.generalist(), commitment.engine(), commitment.inference) {
+                        (.., Some(pools)) => {
+                            Some(format!("It commits to serving {}", crate::story::list(pools.into_keys())))
+                        }
+                        (None, None, None) => Some("Its commitment has no entry for a track that is open".into()),
+                        (model, ..) => (model.is_some() && model.as_ref() == self.committed.get(hotkey))
                             .then(|| "It commits the same entry again, which changes nothing".into()),
                     }
                 }
@@ -113,6 +119,7 @@ impl Reax {
                     super::Outcome::OutOfMemory => Some(format!("Its run on draw {draw} runs out of memory")),
                 }
             }
+            Event::Observed(Observation::Reported(Fact::Inference(fact))) => self.probe_of(fact, hotkey),
             Event::Decided(Decision::Ruled(Verdict::Judged(judgement))) if judgement.entry.hotkey == *hotkey => {
                 let is_confirmation =
                     self.entries.get(&judgement.entry)?.has_passed() && judgement.pooled != judgement.gain;
@@ -145,8 +152,24 @@ impl Reax {
             reveals.min().map(|due| format!("Its repository must be public, with the same revision, by {due}")),
             claims.generalist.keep_alive.contains(hotkey).then(|| "It has the keep-alive of a waiting entry".into()),
             claims.generalist.provisional.contains(hotkey).then(|| "It has a provisional keep-alive".into()),
+            self.engine_standing(chain, hotkey),
+            match self
+                .rules
+                .emission
+                .engine_places(&claims.engine.places, chain.time())
+                .get(hotkey)
+                .filter(|_| !self.rules.emission.engine.paused)
+            {
+                Some(share) => Some(format!(
+                    "Its place earns {} of the emission, less its part of the track's keep-alives",
+                    percent(*share)
+                )),
+                None => {
+                    claims.engine.keep_alive.contains(hotkey).then(|| "It has the engine track's keep-alive".into())
+                }
+            },
         ];
-        sentences.into_iter().flatten().collect()
+        sentences.into_iter().flatten().chain(self.serving_standing(chain, hotkey)).collect()
     }
 
     fn wait_of(&self, chain: &Chain, id: &EntryId, entry: &Entry) -> String {
@@ -225,6 +248,13 @@ impl Reax {
                 ..
             }
             | Verdict::Closed { closure: Closure::LeftSlot(super::Exit::Failed), .. }
+            | Verdict::Engine(
+                engines::Verdict::Closed { closure: engines::Closure::Common(Closure::Broken { .. }), .. }
+                | engines::Verdict::Measured {
+                    outcome: engines::Outcome::Invalid { flaw: engines::Flaw::Failed(_), .. },
+                    ..
+                },
+            )
             | Verdict::Voided(_) => "failure",
             Verdict::Abandoned { cause: Abandonment::NobodyLeft, .. }
             | Verdict::Deferred { cause: Deferral::Parent(_), .. } => return None,
@@ -233,7 +263,11 @@ impl Reax {
             }
             _ => return None,
         };
-        let favours = self.titles.places.first().and_then(|title| title.members.first()).map(|id| id.hotkey);
+        let champion = match verdict {
+            Verdict::Engine(_) => self.engines.champion().map(|(id, _)| id),
+            _ => self.titles.places.first().and_then(|title| title.members.first().copied()),
+        };
+        let favours = champion.map(|id| id.hotkey);
         Some(Remark { kind, text: self.sentence(verdict, &ToString::to_string), favours })
     }
 }

@@ -128,11 +128,22 @@ impl Web {
         self.get_part(request, None)
     }
 
+    /// The same, for one of these media types.
+    pub fn get_as(&self, request: Request, accept: &str) -> Result<Result<Response<Body>, Forbidden>> {
+        self.follow(request, Some((header::ACCEPT, accept.into())))
+    }
+
     /// The same, and with `last` for no byte after that one.
-    pub fn get_part(
+    pub fn get_part(&self, request: Request, last: Option<u64>) -> Result<Result<Response<Body>, Forbidden>> {
+        let range = format!("bytes={}-{}", request.from, last.map(|last| last.to_string()).unwrap_or_default());
+        let range = (request.from > 0 || last.is_some()).then_some((header::RANGE, range));
+        self.follow(request, range)
+    }
+
+    fn follow(
         &self,
-        Request { mut url, is_trusted, token, from }: Request,
-        last: Option<u64>,
+        Request { mut url, is_trusted, token, .. }: Request,
+        extra: Option<(header::HeaderName, String)>,
     ) -> Result<Result<Response<Body>, Forbidden>> {
         let home = is_trusted.then(|| url.origin());
         for _ in 0..=MAX_REDIRECTS {
@@ -144,9 +155,8 @@ impl Web {
             };
             let Ok(uri) = url.as_str().parse::<Uri>() else { return Ok(Err(Forbidden::NotHttps)) };
             let mut request = agent.get(uri);
-            if from > 0 || last.is_some() {
-                let last = last.map(|last| last.to_string()).unwrap_or_default();
-                request = request.header(header::RANGE, format!("bytes={from}-{last}"));
+            if let Some((name, value)) = &extra {
+                request = request.header(name, value);
             }
             if let Some(token) = token.filter(|_| is_home) {
                 request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));

@@ -35,8 +35,6 @@ use super::{Identity, MAX_RANGE_BYTES};
 use crate::btauth;
 
 const OLDEST_VIEW: Duration = Duration::from_secs(120);
-const OLDEST_NONCE: Duration = Duration::from_secs(10);
-const NEWEST_NONCE: Duration = Duration::from_secs(2);
 const REQUESTS_OF_ONE: usize = 2;
 const REQUESTS: usize = 4;
 const CONNECTIONS: usize = 512;
@@ -60,7 +58,7 @@ pub struct Server {
 
 #[derive(Default)]
 struct Traffic {
-    nonces: BTreeSet<(u128, Hotkey)>,
+    nonces: btauth::Nonces,
     under_way: BTreeMap<Hotkey, usize>,
 }
 
@@ -117,17 +115,11 @@ impl Server {
         let (sender, nonce) = target
             .and_then(|target| btauth::verify(request.headers(), self.hotkey, btauth::Subject::get(target.as_str())))
             .ok_or(StatusCode::FORBIDDEN)?;
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let fresh = now.saturating_sub(OLDEST_NONCE).as_nanos()..=(now + NEWEST_NONCE).as_nanos();
         let may_download = |(seen, voters): &(SystemTime, BTreeSet<Hotkey>)| {
             seen.elapsed().unwrap_or_default() <= OLDEST_VIEW && voters.contains(&sender)
         };
         let Traffic { nonces, under_way } = &mut *self.traffic();
-        *nonces = nonces.split_off(&(*fresh.start(), Hotkey([0; 32])));
-        if !(self.voters.borrow().0.as_ref().is_some_and(may_download)
-            && fresh.contains(&nonce)
-            && nonces.insert((nonce, sender)))
-        {
+        if !(self.voters.borrow().0.as_ref().is_some_and(may_download) && nonces.admit(sender, nonce)) {
             tracing::info!(
                 "A request of {sender} is refused: it is no validator with enough stake, a clock is wrong, or the chain is out of reach"
             );

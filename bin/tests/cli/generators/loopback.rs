@@ -3,9 +3,9 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{BufRead, BufReader, Read, Write},
+    io::{Read, Write},
     net::{TcpListener, TcpStream},
-    process::{Child, Stdio},
+    process::Stdio,
     sync::Barrier,
     thread,
 };
@@ -26,18 +26,11 @@ use regnal_events::{
 use rustix::process::Signal;
 
 use crate::{
+    common::Spawned,
     common::files,
     subnet::Subnet,
     web::{Server, response},
 };
-
-struct Miner(Child);
-
-impl Drop for Miner {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
 
 /// With the port of its callbacks.
 fn challenging(rules: &str, more: &str) -> (Subnet, u16) {
@@ -69,7 +62,7 @@ fn sketcher(subnet: &Subnet, conduct: &str) {
 }
 
 /// The reference miner, under the name of its conduct.
-fn mine(subnet: &Subnet, conduct: &str) -> Miner {
+fn mine(subnet: &Subnet, conduct: &str) -> Spawned {
     subnet.enrol(conduct);
     sketcher(subnet, conduct);
     subnet.ledger().seal(1);
@@ -78,11 +71,10 @@ fn mine(subnet: &Subnet, conduct: &str) -> Miner {
     let mut command = subnet.desk.command(&format!(
         "generator serve --providers {conduct}.toml --listen {address} --announce {address} --least-stake 0 --local-network --netuid 34 --network {network} --hotkey keys/{conduct}"
     ));
-    let mut miner = Miner(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    let mut miner = Spawned::of(command.stderr(Stdio::null()));
     subnet.wait("the axon", |subnet| subnet.ledger().pooled() > 0);
     subnet.ledger().seal(1);
-    let mut line = String::new();
-    BufReader::new(miner.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    let line = miner.line();
     assert!(line.contains(&format!("know as {address}")), "{line}");
     miner
 }

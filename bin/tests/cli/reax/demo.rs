@@ -34,8 +34,12 @@ fn short_contest(more: &str) -> Desk {
 fn the_demo_tells_its_story_and_its_export_gives_away_no_item_seed_or_answer() {
     let desk = Desk::new();
     desk.run("demo --rules reax --data data --no-serve").exits(0).says(&[
+        "a strike",
         "a close call",
         "it is confirmed",
+        "has the fastest engine",
+        "in the cache probe",
+        "look like weights",
         "is champion",
         "refused as a copy",
         "round 3 of the playoff",

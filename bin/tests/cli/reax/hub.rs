@@ -13,7 +13,7 @@ use regnal_chain::Field;
 use regnal_events::Digest;
 use serde_json::json;
 
-use super::{BASE, SMALL_DRAWS, declare, furnish};
+use super::{BASE, SMALL_DRAWS, declare, furnish_fully};
 use crate::{
     common::files,
     subnet::Subnet,
@@ -70,12 +70,10 @@ fn waits_until_told(subnet: &Subnet, miner: &str, phrase: &str) {
 #[ignore = "needs the runtime's metadata in REGNAL_SHARED"]
 fn shared_a_gated_entry_is_crowned_and_paid_once_it_is_approved_and_revealed() {
     let mut subnet = Subnet::new();
-    furnish(&subnet.desk);
+    furnish_fully(&subnet.desk);
     let access = Arc::new(Mutex::new(BTreeMap::from([("north", Access::Closed)])));
     let hub = hub(subnet.desk.path(""), access.clone());
     let key = subnet.desk.run("reax key owner.key --json").lines()[0]["public_key"].clone();
-    subnet.desk.run("reax items more.jsonl --each 600 --seed 4").exits(0);
-    fs::rename(subnet.desk.path("more.jsonl"), subnet.desk.path("items.jsonl")).unwrap();
     subnet.init_with("--rules reax --suite pool.toml --store store").exits(0);
     let quick = "entries.look_every = 2\nentries.open_per_coldkey = 1\nstages.confirm_after_seconds = 12\nslots.cutoff_seconds = 12\nslots.weekdays = []\ndraw.seconds_a_model = 0";
     subnet.edit("\n[set]\n", &format!("\n[set]\n{SMALL_DRAWS}{quick}\nawards.key = {key}\nawards.source = 'approvals.json'\nawards.read_every = 2\n"));

@@ -1,8 +1,10 @@
-//! REAX's generalist track.
+//! REAX.
 
 mod at_home;
 mod demo;
+mod engines;
 mod hub;
+mod inference;
 
 use std::fs;
 
@@ -28,6 +30,13 @@ pub fn furnish(desk: &Desk) {
         desk.write(format!("{name}/LICENSE"), "MIT");
     }
     desk.run("reax items items.jsonl --each 150 --seed 3").exits(0);
+}
+
+/// With items enough for the preset's own draws.
+pub fn furnish_fully(desk: &Desk) {
+    furnish(desk);
+    fs::remove_file(desk.path("items.jsonl")).unwrap();
+    desk.run("reax items items.jsonl --each 600 --seed 4").exits(0);
 }
 
 pub fn declare(desk: &Desk, model: &str, miner: &str) {

@@ -54,6 +54,7 @@ pub struct Track {
     pub picks: Vec<Pick>,
     pub is_pool_empty: bool,
     pub se: f64,
+    pub engines: BTreeMap<Digest, super::engines::Engine>,
     names: BTreeMap<Hotkey, String>,
     approvals: Vec<Approval>,
     answers: BTreeMap<Digest, (Revision, f64)>,
@@ -104,8 +105,20 @@ impl Track {
         let (state, auditor) = (State::new(rules.clone()), Auditor::new(Event::genesis(rules)).unwrap());
         let (story, failing, picks, is_pool_empty, names, approvals, answers) = Default::default();
         let models = [(revision("stock"), Model::new("stock", &[50.0]))].into();
-        let mut track =
-            Self { state, auditor, story, models, failing, picks, is_pool_empty, se: 0.5, names, approvals, answers };
+        let mut track = Self {
+            state,
+            auditor,
+            story,
+            models,
+            failing,
+            picks,
+            is_pool_empty,
+            se: 0.5,
+            engines: BTreeMap::new(),
+            names,
+            approvals,
+            answers,
+        };
         track.block(
             Block(0),
             vec![Change::Registered { hotkey: key("owner"), uid: Uid(0) }, Change::Owner(key("owner"))],
@@ -148,6 +161,11 @@ impl Track {
 
     /// `miner` is `coldkey.hotkey`, or a name for both. No work is done until time passes.
     pub fn commit(&mut self, miner: &str, name: &str, scores: &[f64]) -> &mut Model {
+        self.write(miner, &[revision(name).commitment()]);
+        self.models.entry(revision(name)).or_insert_with(|| Model::new(name, scores))
+    }
+
+    pub fn write(&mut self, miner: &str, fields: &[String]) {
         let (coldkey, miner) = miner.split_once('.').unwrap_or((miner, miner));
         let (hotkey, mut changes) = (key(miner), Vec::new());
         self.names.insert(hotkey, miner.into());
@@ -156,9 +174,8 @@ impl Track {
             let uid = (1..).map(Uid).find(|uid| self.state.chain().holder(*uid).is_none()).unwrap();
             changes.extend([Change::Registered { hotkey, uid }, Change::Held { hotkey, tenure }]);
         }
-        changes.push(Change::Committed { hotkey, fields: vec![revision(name).commitment().into()] });
+        changes.push(Change::Committed { hotkey, fields: fields.iter().map(|field| field.clone().into()).collect() });
         self.change(changes);
-        self.models.entry(revision(name)).or_insert_with(|| Model::new(name, scores))
     }
 
     pub fn enter(&mut self, miner: &str, scores: &[f64]) -> &mut Model {
@@ -170,12 +187,11 @@ impl Track {
     }
 
     pub fn approve(&mut self, miner: &str) {
-        let (approved_at, hotkey, submission_id) =
-            (self.state.chain().time(), key(miner).to_string(), revision(miner).to_string());
-        self.approvals.push(
-            Award { approved_at, expires_at: None, hotkey, submission_id, track_id: GENERALIST.into() }
-                .sign(&OWNER_SEED),
-        );
+        self.approve_entry(miner, &Submission::Model(revision(miner)));
+    }
+
+    pub fn approve_entry(&mut self, miner: &str, entry: &Submission) {
+        self.approvals.push(entry.award(key(miner), self.state.chain().time(), None).sign(&OWNER_SEED));
         self.order(Order::Approvals(self.approvals.clone()));
     }
 
@@ -294,6 +310,7 @@ impl Track {
                     measurement: Measurement { scores: sat.iter().map(score).collect(), pairs },
                 }
             }
+            Job::Fetch(Fetch::Engine(job)) => Fact::Engine(super::engines::work(&mut self.engines, job)),
             other => panic!("{other:?}"),
         }
     }

@@ -36,8 +36,8 @@ fn commitment_vectors() {
                 Some(Element::Model { track, model }) => {
                     (json!({"track": track, "repo": model.repo, "revision": model.commit}), Value::Null)
                 }
-                Some(Element::Engine { track, image, digest }) => {
-                    (Value::Null, json!({"track": track, "image": image, "digest": digest}))
+                Some(Element::Engine { track, image }) => {
+                    (Value::Null, json!({"track": track, "image": image.name, "digest": image.digest}))
                 }
                 None => (Value::Null, Value::Null),
             };
