@@ -178,7 +178,7 @@ impl DataDir {
         if !self.holds_log() && Export::is_at(&self.export()) {
             return Err(Error::Damaged("its store is missing".into()));
         }
-        if !self.holds_log() && durable::is_occupied(&self.0, &["lock", "secret"])? {
+        if !self.holds_log() && durable::is_occupied(&self.0, &["lock", "secret", "cache"])? {
             return Err(Error::Occupied { path: self.0.clone(), what: "other files, and no log" });
         }
         Ok(())

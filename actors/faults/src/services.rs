@@ -33,6 +33,8 @@ pub fn manifests() -> Manifests {
 
 pub fn shorten(rules: &mut reax::Rules) {
     (rules.inference.every, rules.inference.smoothing, rules.engines.weekdays) = (Blocks(12), 0.4, Vec::new());
+    // The weights never stand still while the pot decays.
+    rules.emission.engine.decay_seconds.0 = 1200;
     rules.engines.models.truncate(1);
     rules.engines.models[0].weight = 1.0;
     rules.engines.models[0].noise = 0.01;

@@ -30,7 +30,7 @@ use rustix::{
 use tokio::{
     net::TcpStream,
     task::{LocalSet, spawn_local},
-    time::{Instant, interval, sleep_until, timeout, timeout_at},
+    time::{Instant, interval_at, sleep_until, timeout, timeout_at},
 };
 
 use super::protocol::{self, Signed};
@@ -226,34 +226,32 @@ impl Prober {
         let connections = join_all(lanes.iter().map(|(_, target)| tokio::spawn(connect(target.address)))).await;
         together.wait();
 
-        let (began, spent, mut lags, busy) = (Instant::now(), thread_time(), Vec::new(), Cell::new(None));
+        let (began, spent, end) = (Instant::now(), thread_time(), Rc::new(Cell::new(Instant::now() + peak)));
         let connections = connections.into_iter().map(|connection| connection?).collect::<Result<Vec<_>>>()?;
         let open = lanes.iter().zip(connections).filter(|(_, connection)| connection.is_some());
         let sending =
             try_join_all(open.map(|((_, target), connection)| spawn_local(Rc::clone(target).lane(connection))));
-        let share = || (thread_time() - spent).div_duration_f64(began.elapsed().max(peak));
-        let watching = async {
+        // A task like the lanes, so that it waits in the same queue as a reply does.
+        let until = end.clone();
+        let watching = spawn_local(async move {
             // A tick that is missed still comes, late, so a long stall counts for all of its length.
-            let mut ticks = interval(TICK);
+            let (mut ticks, mut lags) = (interval_at(began, TICK), Vec::new());
             while let due = ticks.tick().await
-                && due < began + peak
+                && due < until.get()
             {
                 lags.push(due.elapsed());
             }
-            busy.set(Some(share()));
-            std::future::pending().await
-        };
-        tokio::select! {
-            biased;
-            never = watching => never,
-            sent = sending => sent?.into_iter().collect::<Result<()>>()?,
-        }
+            (lags, (thread_time() - spent).div_duration_f64(began.elapsed().max(peak)))
+        });
+        sending.await?.into_iter().collect::<Result<()>>()?;
+        end.set(Instant::now().min(end.get()));
+        let (mut lags, busy) = watching.await?;
         lags.sort_by(|a, b| b.cmp(a));
         Ok(Shard {
             exchanges: targets.iter().map(|target| target.exchanges.take()).collect(),
             openings: targets.iter().filter_map(|target| target.opened.get().copied()).collect(),
             lag: lags.get(peak.div_duration_f64(TICK) as usize / 20).copied().unwrap_or_default(),
-            busy: busy.get().unwrap_or_else(share),
+            busy,
         })
     }
 }

@@ -283,7 +283,7 @@ fn a_probe_that_swamps_the_prober_is_discarded() {
         )
     };
     let salvo = Prober { signer: Signer::development("validator").into(), threads: 1 }
-        .fire((0..1000).map(barrage).collect())
+        .fire((0..2000).map(barrage).collect())
         .unwrap();
     assert!(rules.discards(salvo.strain), "{}", salvo.strain);
 }
