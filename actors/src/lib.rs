@@ -26,6 +26,7 @@ mod panics;
 mod publisher;
 pub mod reax;
 pub mod recovery;
+pub mod remote;
 mod ruling;
 mod secret;
 pub mod simulation;
@@ -38,11 +39,11 @@ pub mod worker;
 
 pub use competition::{Cast, Competition, Directive, Notice, Surroundings};
 pub use crown::{Court, Origin, Pending, View};
-pub use node::{Node, Pacing, Reporter, Settings};
+pub use node::{Node, Pacing, Reporter, Settings, Workforce};
 pub use panics::end_process_on_panic;
 pub use publisher::{Sharing, copy_samples};
 pub use ruling::Ruling;
-pub use secret::Secret;
+pub use secret::{Secret, entropy, read_token};
 pub use timings::{Quantiles, Stage, Timings};
 
 /// Runs a future to its end on this thread.

@@ -1,6 +1,6 @@
 //! Starting and stopping the actors.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{marker::PhantomData, rc::Rc, sync::Arc};
 
 use actix::{WeakRecipient, prelude::*};
 use anyhow::{Context as _, Result};
@@ -18,9 +18,10 @@ use crate::{
     outbox::Outbox,
     publisher::Publisher,
     recovery::{self, Standing},
+    remote::Fleet,
     submissions::{self, Submissions},
     windows::{Rest, Windows},
-    worker::Worker,
+    worker::{Station, Worker},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -32,11 +33,33 @@ pub enum Pacing {
     Lockstep { run_blocks: Blocks },
 }
 
+/// Where models run.
+#[derive(Clone)]
+pub enum Workforce {
+    Local(Vec<DeviceId>),
+    Remote(Fleet),
+}
+
+impl Workforce {
+    /// One for each pass that may be under way.
+    fn stations(self, surroundings: &Arc<Surroundings>, most: usize) -> Vec<Rc<dyn Station>> {
+        match self {
+            Self::Local(devices) => devices
+                .into_iter()
+                .take(most)
+                .map(|device| Rc::new(Worker::start(device, surroundings.clone())) as _)
+                .collect(),
+            // One more than the workers, so that none waits while the last shards of a pass are checked.
+            Self::Remote(fleet) => (0..most.min(fleet.size + 1)).map(|_| Rc::new(fleet.clone()) as _).collect(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Settings {
     pub surroundings: Arc<Surroundings>,
     pub pacing: Pacing,
-    pub devices: Vec<DeviceId>,
+    pub workforce: Workforce,
     /// Where a new log begins. `None` means at the chain's head.
     pub first_block: Option<Block>,
 }
@@ -77,7 +100,7 @@ impl<R: Competition, C: Chain> Node<R, C> {
         chain: C,
         settings: Settings,
     ) -> Result<Self> {
-        let Settings { surroundings, pacing, devices, first_block } = settings;
+        let Settings { surroundings, pacing, workforce, first_block } = settings;
         let mut court = Court::new(origin, pacing, surroundings.names.clone());
         opening.into_iter().try_for_each(|observation| court.observe(observation).map(drop))?;
         let journal = Journal::start(log, surroundings.clone())
@@ -90,11 +113,10 @@ impl<R: Competition, C: Chain> Node<R, C> {
         let (known, (shown, view)) = (court.now.state.chain().clone(), watch::channel(court.now.clone()));
         let context = Context::<Crown<R>>::new();
         let reports = context.address().downgrade().recipient();
-        let workers = devices
-            .into_iter()
-            .take(if R::IS_TIMED { 1 } else { usize::MAX })
-            .map(|device| Worker::start(device, surroundings.clone()));
-        let windows = Windows::new(surroundings.clone(), reports.clone(), workers.collect()).start();
+        let stations = workforce.stations(&surroundings, if R::IS_TIMED { 1 } else { usize::MAX });
+        let windows =
+            Windows::new(surroundings.clone(), reports.clone(), context.address().downgrade().recipient(), stations)
+                .start();
         let outbox =
             Outbox { chain: chain.clone(), crown: reports.clone(), export: surroundings.data.export() }.start();
         let (shared, crown) = (surroundings.clone(), reports.clone());

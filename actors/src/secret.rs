@@ -21,8 +21,7 @@ impl Secret {
     }
 
     fn write_new(path: &Path) -> Result<Self> {
-        let mut secret = Self([0; 32]);
-        OsRng.fill_bytes(&mut secret.0);
+        let secret = Self(entropy().0);
         durable::write(path, &codec::seal(&secret.0), Access::Owner)?;
         Ok(secret)
     }
@@ -76,4 +75,18 @@ impl Secret {
     pub fn derive(&self, purpose: &str) -> Digest {
         Digest::of_parts(&[&self.0, purpose.as_bytes(), &self.0])
     }
+}
+
+pub fn entropy() -> Digest {
+    let mut entropy = Digest::default();
+    OsRng.fill_bytes(&mut entropy.0);
+    entropy
+}
+
+/// A file's one line.
+pub fn read_token(path: &Path) -> Result<String> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read the token in {}", path.display()))?;
+    let token = text.trim_start_matches('\u{feff}').trim();
+    ensure!(!token.is_empty(), "{} is empty; put a token in it", path.display());
+    Ok(token.into())
 }

@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
 use anyhow::{Result, ensure};
 use regnal_chain::wallet::Signer;
 use regnal_config::{Datasets, Generators, Scenario};
-use regnal_engine::DeviceId;
 use regnal_events::{Block, Digest, Hotkey, Observation, Order, Role, State, codec};
 use regnal_storage::{DataDir, Log, durable};
 
 use crate::{
     Cast, Competition, Directive, Node, Notice, Origin, Pacing, Secret, Settings, Sharing, Surroundings, Timings,
+    Workforce,
     chain::{Embedded, dev_hotkey},
     datasets::Sources,
     generators::{Certificate, Challenger, miners::Scripted},
@@ -26,7 +26,7 @@ const BUDGET: Budget = Budget { bytes: u64::MAX, reserve: 0, past_kings: usize::
 pub struct Simulation {
     pub scenario: Scenario,
     pub data: DataDir,
-    pub devices: Vec<DeviceId>,
+    pub workforce: Workforce,
     pub program: PathBuf,
     pub notify: Arc<dyn Fn(Notice) + Send + Sync>,
 }
@@ -53,7 +53,7 @@ struct Script<R: Competition> {
 impl Simulation {
     /// Runs to the end, from wherever the data directory left off.
     pub fn run<R: Competition>(self) -> Result<(State<R>, Arc<Surroundings>)> {
-        let Self { scenario, data, devices, program, notify } = self;
+        let Self { scenario, data, workforce, program, notify } = self;
         let secret = Secret(Digest::of(scenario.seed.to_le_bytes()).0);
         let mut script = Script::<R>::of_operator(&scenario, &data, &secret)?;
         ensure!(!data.secret().exists(), "{} belongs to a validator; use another --data", data.root().display());
@@ -94,7 +94,7 @@ impl Simulation {
             notify,
         });
         let pacing = Pacing::Lockstep { run_blocks: scenario.run_blocks };
-        let settings = Settings { surroundings: surroundings.clone(), pacing, devices, first_block: Some(Block(0)) };
+        let settings = Settings { surroundings: surroundings.clone(), pacing, workforce, first_block: Some(Block(0)) };
         let state = actix::System::new().block_on(script.play(&scenario, opened, chain, settings))?;
         surroundings.shelf.sweep(&|file_hash| state.rulebook().need(state.chain(), file_hash))?;
         Ok((state, surroundings))

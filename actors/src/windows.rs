@@ -2,33 +2,41 @@
 
 use std::{
     collections::VecDeque,
-    sync::Arc,
-    time::{Duration, Instant},
+    rc::Rc,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Instant,
 };
 
 use actix::{WeakRecipient, prelude::*};
 use anyhow::anyhow;
-use regnal_events::{Observation, jobs::JobKey};
+use regnal_events::{Observation, jobs::JobKey, workers::Roster};
 use tokio::task::spawn_blocking;
 use tracing::info_span;
 
 use crate::{
     Competition, Stage, Surroundings,
-    crown::Finished,
+    crown::{Finished, Observe},
     panics::reading_datasets,
-    worker::{Dismiss, Order, Pass, Worker},
+    worker::{Done, Order, Pass, REST_AFTER, Station},
 };
 
 /// More models in a pass save little more decoding, and delay the first result.
 const MAX_PASS: usize = 8;
-/// An exam is soon followed by its full run, which wants the samples that the child still has.
-const REST_AFTER: Duration = Duration::from_secs(20);
 
 pub struct Windows<R: Competition> {
     surroundings: Arc<Surroundings>,
     crown: WeakRecipient<Finished<R>>,
+    observer: WeakRecipient<Observe<R>>,
     /// Taken in turn, so that a retry goes to another device if there is one.
-    idle: VecDeque<Addr<Worker>>,
+    idle: VecDeque<Rc<dyn Station>>,
+    /// Any of them, since remote ones are all one fleet.
+    first: Option<Rc<dyn Station>>,
+    roster: Roster,
+    /// Each pass's runs, and its flag.
+    under_way: Vec<(Vec<JobKey>, Weak<AtomicBool>)>,
     queue: Vec<Queued<R>>,
     /// When a worker last became idle, unless all have rested since.
     last_pass: Option<Instant>,
@@ -49,6 +57,7 @@ pub struct Runs<R: Competition> {
     pub new: Vec<Run<R>>,
     /// Every run that is still owed, most urgent first.
     pub owed: Vec<JobKey>,
+    pub roster: Roster,
 }
 
 pub struct Run<R: Competition> {
@@ -69,33 +78,52 @@ impl<R: Competition> Actor for Windows<R> {
 }
 
 impl<R: Competition> Windows<R> {
-    pub fn new(surroundings: Arc<Surroundings>, crown: WeakRecipient<Finished<R>>, workers: Vec<Addr<Worker>>) -> Self {
-        Self { surroundings, crown, idle: workers.into(), queue: Vec::new(), last_pass: None }
+    pub fn new(
+        surroundings: Arc<Surroundings>,
+        crown: WeakRecipient<Finished<R>>,
+        observer: WeakRecipient<Observe<R>>,
+        stations: Vec<Rc<dyn Station>>,
+    ) -> Self {
+        let (first, (roster, under_way, queue, last_pass)) = (stations.first().cloned(), Default::default());
+        Self { surroundings, crown, observer, idle: stations.into(), first, roster, under_way, queue, last_pass }
     }
 
     /// The most urgent run, with its share of those that need the same samples.
-    fn next_pass(&mut self) -> Vec<Queued<R>> {
+    fn next_pass(&mut self, station: &dyn Station) -> Vec<Queued<R>> {
         let first = self.queue.remove(0);
         let can_join =
             |other: &Queued<R>| !first.run.alone && !other.run.alone && first.order.shares_samples_with(&other.order);
         let alike = 1 + self.queue.iter().filter(|other| can_join(other)).count();
-        let share = alike.div_ceil(self.idle.len() + 1).min(MAX_PASS);
+        let share = alike.div_ceil(if station.splits() { 1 } else { self.idle.len() + 1 }).min(MAX_PASS);
         let others: Vec<_> = self.queue.extract_if(.., |other| can_join(other)).take(share - 1).collect();
         [first].into_iter().chain(others).collect()
     }
 
     fn hand_out(&mut self, context: &mut Context<Self>) {
         while !self.queue.is_empty()
-            && let Some(worker) = self.idle.pop_front()
+            && let Some(station) = self.idle.pop_front()
         {
-            let (pass, surroundings, crown) = (self.next_pass(), self.surroundings.clone(), self.crown.clone());
+            let (pass, surroundings, crown) =
+                (self.next_pass(&*station), self.surroundings.clone(), self.crown.clone());
             pass.iter().for_each(|queued| surroundings.timings.record(Stage::Queueing, queued.since.elapsed()));
-            let request = worker.send(Pass(pass.iter().map(|queued| queued.order.clone()).collect()));
-            context.spawn(request.into_actor(self).map(move |answers, windows, context| {
-                windows.idle.push_back(worker);
+            let (jobs, orders): (Vec<_>, _) =
+                pass.iter().map(|queued| (queued.run.key.clone(), queued.order.clone())).unzip();
+            let is_wanted = Arc::new(AtomicBool::new(true));
+            self.under_way.retain(|(_, is_wanted)| is_wanted.strong_count() > 0);
+            self.under_way.push((jobs.clone(), Arc::downgrade(&is_wanted)));
+            let request = station.run(Pass { orders, is_wanted });
+            context.spawn(request.into_actor(self).map(move |Done { answers, work, outvoted }, windows, context| {
+                let credits = outvoted
+                    .into_iter()
+                    .map(Observation::Outvoted)
+                    .chain(work.map(|work| Observation::Worked { jobs, work }));
+                if let Some(crown) = windows.observer.upgrade() {
+                    credits.for_each(|credit| crown.do_send(Observe(credit)));
+                }
+                windows.idle.push_back(station);
                 windows.last_pass = Some(Instant::now());
                 windows.hand_out(context);
-                let mut answers = answers.into_iter().flatten();
+                let mut answers = answers.into_iter();
                 spawn_blocking(move || {
                     for Queued { run: Run { key, job, .. }, .. } in pass {
                         let _span = info_span!("measure", %key).entered();
@@ -112,7 +140,13 @@ impl<R: Competition> Windows<R> {
 impl<R: Competition> Handler<Runs<R>> for Windows<R> {
     type Result = ();
 
-    fn handle(&mut self, Runs { new, owed }: Runs<R>, context: &mut Context<Self>) {
+    fn handle(&mut self, Runs { new, owed, roster }: Runs<R>, context: &mut Context<Self>) {
+        if roster != self.roster {
+            self.first.iter().for_each(|station| station.enlist(&roster));
+            self.roster = roster;
+        }
+        let unwanted = self.under_way.iter().filter(|(jobs, _)| !jobs.iter().any(|job| owed.contains(job)));
+        unwanted.filter_map(|(_, is_wanted)| is_wanted.upgrade()).for_each(|is_wanted| is_wanted.store(false, Relaxed));
         for run in new {
             match R::order(&self.surroundings, &run.job) {
                 Ok(order) => self.queue.push(Queued { run, order, since: Instant::now() }),
@@ -134,7 +168,7 @@ impl<R: Competition> Handler<Rest> for Windows<R> {
 
     fn handle(&mut self, _: Rest, _: &mut Context<Self>) {
         if self.last_pass.take_if(|at| at.elapsed() > REST_AFTER).is_some() {
-            self.idle.iter().for_each(|worker| worker.do_send(Dismiss));
+            self.idle.iter().for_each(|station| station.rest());
         }
     }
 }

@@ -81,7 +81,7 @@ enum Command {
     /// Clips, generated videos and a miner's server under the rules of Witness
     #[command(subcommand)]
     Witness(witness::Command),
-    /// Measure the log, a model or a probe on this machine
+    /// Measure the log, a model, a probe or a fleet on this machine
     #[command(subcommand)]
     Bench(bench::Command),
     #[cfg(feature = "node")]
@@ -95,7 +95,8 @@ impl Command {
             #[cfg(feature = "node")]
             Self::Validating(validating::Command::Run(_)) | Self::Witness(witness::Command::Serve(_)) => true,
             #[cfg(feature = "node")]
-            Self::Running(running::Command::Detect(_)) | Self::Generator(generating::Command::Serve(_)) => true,
+            Self::Running(running::Command::Detect(_) | running::Command::Worker(_))
+            | Self::Generator(generating::Command::Serve(_)) => true,
             #[cfg(feature = "node")]
             Self::Reax(reax::Command::Serve(_) | reax::Command::Engine(reax::engine::Command::Serve(_))) => true,
             _ => false,

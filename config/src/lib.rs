@@ -9,6 +9,7 @@ mod pool;
 mod preset;
 mod scenario;
 mod services;
+mod workers;
 
 pub use draft::Draft;
 pub use evaluator::{Backend, Catalogue, EvaluatorFile, Listing, Service, Spending};
@@ -20,8 +21,8 @@ pub use node::{
 pub use pool::{PoolFile, read_items};
 pub use preset::{Override, PRESETS, Preset};
 pub use scenario::{Deed, Generator, NewRules, NewSuite, Outage, Scenario, Submit};
-
 pub use services::{Behaviour, EngineModel, Engines, Entrant, PoolReference, ScriptedEngines, Server, Serving};
+pub use workers::{Credentials, Link, Workers};
 
 /// What is wrong with a setting, and how to mend it.
 #[derive(Debug, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -11,7 +11,7 @@ use regnal_events::{Block, Digest, Hotkey, Rulebook};
 use serde::{Deserialize, Deserializer, de};
 use url::{Host, Url};
 
-use crate::{Engines, Error, Generators, Override, PoolReference, Preset, file, services};
+use crate::{Engines, Error, Generators, Override, PoolReference, Preset, Workers, file, services};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,6 +40,7 @@ pub struct NodeConfig {
     pub publish: Publish,
     #[serde(default)]
     pub worker: Worker,
+    pub workers: Option<Workers>,
     #[serde(default)]
     pub start: Start,
     #[serde(default)]
@@ -212,6 +213,7 @@ impl NodeConfig {
             .flat_map(|engines| engines.models.values_mut())
             .for_each(|model| file::resolve(&mut model.weights, path));
         services::settle_pools(&mut config.inference, path).map_err(|problem| file::at(path, problem))?;
+        config.workers.iter_mut().try_for_each(|workers| workers.settle(path))?;
         config.set.read_files(dir)?;
         config.check().map_err(|problem| file::at(path, problem))?;
         Ok(config)
@@ -309,7 +311,11 @@ pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
+        // Under a scheme that is not the web's, an address is left as a name.
+        Some(Host::Domain(name)) => {
+            name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|address: Ipv4Addr| address.is_loopback())
+        }
+        None => false,
     }
 }
 

@@ -85,6 +85,16 @@ impl Engine {
         tasks: &[Task],
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Vec<Result<Vec<Output>>> {
+        self.run_timed(manifest, tasks, progress).into_iter().map(|(outputs, _)| outputs).collect()
+    }
+
+    /// The same, with what each task has taken of the device's time.
+    pub fn run_timed(
+        &self,
+        manifest: &Manifest,
+        tasks: &[Task],
+        progress: &(dyn Fn(Progress) + Sync),
+    ) -> Vec<(Result<Vec<Output>>, Duration)> {
         let mut results = Vec::new();
         let mut rest = tasks;
         while !rest.is_empty() {
@@ -100,7 +110,7 @@ impl Engine {
         // A model has run out of memory only if it does so with the device to itself.
         let had_company = tasks.len() > 1 || self.samples.is_some();
         for (task, result) in
-            tasks.iter().zip(&mut results).filter(|(_, result)| had_company && **result == Err(Fault::OutOfMemory))
+            tasks.iter().zip(&mut results).filter(|(_, result)| had_company && result.0 == Err(Fault::OutOfMemory))
         {
             self.samples.iter().for_each(SampleCache::clear);
             *result = self.pass(manifest, &[*task], None, progress).remove(0);
@@ -114,7 +124,7 @@ impl Engine {
         tasks: &[Task],
         samples: Option<&SampleCache>,
         progress: &(dyn Fn(Progress) + Sync),
-    ) -> Vec<Result<Vec<Output>>> {
+    ) -> Vec<(Result<Vec<Output>>, Duration)> {
         let open = |task: &Task| {
             task.file_hash.map(|file_hash| {
                 OutputCache::open(&self.outputs, &file_hash, &self.profile(task.package), manifest.classes.len())
@@ -125,6 +135,6 @@ impl Engine {
             .map(|task| Run::new(*task, manifest, self.device.batch(&task.package.cost), open(task)))
             .collect();
         let outcome = pass::run(self.device.as_ref(), self.transcoder.as_ref(), manifest, &runs, samples, progress);
-        runs.into_iter().map(|run| run.finish(&outcome)).collect()
+        runs.into_iter().map(|run| (run.spent(), run)).map(|(spent, run)| (run.finish(&outcome), spent)).collect()
     }
 }

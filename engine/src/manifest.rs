@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use regnal_events::{
     Digest, Hotkey,
-    gas::{DAMAGED, Dataset, Group, Lane, Listed, Listing, MediaType, Output, Outputs, Row, RunKind, Samples, Window},
+    gas::{
+        DAMAGED, Dataset, Group, Lane, Listed, Listing, MediaType, Output, Outputs, Row, RunKind, Samples, Window,
+        metrics,
+    },
 };
 use serde::{Deserialize, Serialize};
 
@@ -110,6 +113,48 @@ impl Manifest {
         Some(self.datasets.get(self.samples[sample].dataset)?.label)
     }
 
+    /// Whether that is a wrong answer. A sample with no label has none.
+    pub(crate) fn is_wrong(&self, sample: usize, output: &Output) -> bool {
+        let (Output::Logits(logits), Some(label)) = (output, self.label(sample)) else { return false };
+        metrics::prediction(&metrics::widen(logits), self.classes.len()) != label
+    }
+
+    /// Leaves of a whole run's outputs what a run that ends early would have given.
+    pub fn cut_short(&self, kind: RunKind, outputs: &mut [Output], tolerated: Option<u64>) {
+        let (samples, mut wrong) = ((0..self.samples.len()).filter(|sample| self.samples[*sample].is_in(kind)), 0);
+        for (sample, output) in samples.zip(outputs) {
+            if tolerated.is_some_and(|tolerated| wrong > tolerated) {
+                *output = Output::Unreached;
+            }
+            wrong += u64::from(self.is_wrong(sample, output));
+        }
+    }
+
+    /// For another machine, whose store has each sample under its hash. It has no seed, names, labels or paths.
+    pub fn portable(&self) -> Self {
+        let sample = |(container, &Sample { digest, in_exam, in_full, .. })| Sample {
+            container,
+            digest,
+            in_exam,
+            in_full,
+            ..Sample::default()
+        };
+        Self {
+            classes: self.classes.clone(),
+            containers: self.samples.iter().map(|sample| Container::stored(&sample.digest)).collect(),
+            samples: self.samples.iter().enumerate().map(sample).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Of a portable one, these samples alone. `None` if it lacks any.
+    pub fn shard(&self, samples: &[u32]) -> Option<Self> {
+        let samples =
+            samples.iter().map(|sample| self.samples.get(*sample as usize).cloned()).collect::<Option<_>>()?;
+        let shard = Self { classes: self.classes.clone(), samples, ..Self::default() };
+        Some(Self { store: self.store.clone(), ..shard.portable() })
+    }
+
     /// Every file or folder that holds a sample.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
         let local = self.containers.iter().filter(|container| container.format != Format::Stored);
@@ -168,11 +213,16 @@ impl Manifest {
     }
 
     /// Gives the hash and present bytes of each sample of these datasets, until `visit` says no more.
-    pub fn read_datasets(&self, datasets: &[usize], mut visit: impl FnMut(&Digest, &[u8]) -> bool) -> Result<()> {
+    pub fn read_datasets(&self, datasets: &[usize], visit: impl FnMut(&Digest, &[u8]) -> bool) -> Result<()> {
         let wanted: Vec<usize> =
             (0..self.samples.len()).filter(|index| datasets.contains(&self.samples[*index].dataset)).collect();
+        self.read_samples(&wanted, visit)
+    }
+
+    /// The same for these samples, which ascend.
+    pub fn read_samples(&self, wanted: &[usize], mut visit: impl FnMut(&Digest, &[u8]) -> bool) -> Result<()> {
         let mut goes_on = true;
-        for span in self.spans(&wanted) {
+        for span in self.spans(wanted) {
             self.read(span, |sample, bytes| {
                 goes_on = visit(&self.samples[sample].digest, &bytes);
                 goes_on

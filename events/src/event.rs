@@ -9,6 +9,7 @@ use crate::{
     jobs::JobKey,
     sending::{Loss, Postponement, Transaction},
     weights::{NoWeights, Weight},
+    workers::{Credit, Work},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +67,13 @@ pub enum Observation<R: Rulebook> {
     Restored {
         discontinuity: Option<String>,
     },
+    /// Remote workers made these runs, whose results follow.
+    Worked {
+        jobs: Vec<JobKey>,
+        work: Work,
+    },
+    /// Two remote workers agreed against this one, and it is set aside.
+    Outvoted(Credit),
 }
 
 /// What the rules make of the observations so far.

@@ -31,6 +31,7 @@ mod units;
 pub mod weights;
 mod what_if;
 pub mod witness;
+pub mod workers;
 
 pub use anchor::Anchor;
 pub use digest::Digest;

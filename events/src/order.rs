@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Hotkey, Rulebook, Start};
+use crate::{Block, Hotkey, Rulebook, Start, workers::WorkerKey};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -21,6 +21,8 @@ pub enum Order<R: Rulebook> {
     Retry,
     Quarantine(Quarantine),
     Rulebook(R::Order),
+    /// Whether a remote worker is refused work.
+    SetAside(WorkerKey, bool),
 }
 
 /// Changes in a coming block that are logged, and that the rulebook does not see.

@@ -13,6 +13,7 @@ use crate::{
     rulebook::require,
     sending::Sending,
     weights::{Payout, on_chain},
+    workers::Roster,
 };
 
 const MAX_REASON_BYTES: usize = 1000;
@@ -35,6 +36,7 @@ pub struct State<R: Rulebook> {
     /// After a restore, a transaction that the log does not know of may be live until this block.
     silent_until: Option<Block>,
     orders: usize,
+    roster: Roster,
 }
 
 impl<R: Rulebook> State<R> {
@@ -51,6 +53,7 @@ impl<R: Rulebook> State<R> {
             unpublished: BTreeSet::new(),
             silent_until: None,
             orders: 0,
+            roster: Roster::default(),
         }
     }
 
@@ -107,6 +110,10 @@ impl<R: Rulebook> State<R> {
         self.orders
     }
 
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
     pub(crate) fn trouble(&self, key: &JobKey) -> Option<&Trouble> {
         self.troubles.get(key)
     }
@@ -146,7 +153,10 @@ impl<R: Rulebook> State<R> {
             Observation::Resumed { head } => {
                 require!(*head >= last, "the chain is at block {head}, behind the log's block {last}");
             }
-            Observation::Configured(_) | Observation::Restored { .. } => {}
+            Observation::Configured(_)
+            | Observation::Restored { .. }
+            | Observation::Worked { .. }
+            | Observation::Outvoted(_) => {}
             Observation::Ordered { order, reason } => {
                 require!(
                     !reason.trim().is_empty() && reason.len() <= MAX_REASON_BYTES,
@@ -212,6 +222,10 @@ impl<R: Rulebook> State<R> {
             }
             Order::Quarantine(Quarantine { block, .. }) => {
                 require!(*block > last, "block {block} has already been decided on");
+            }
+            Order::SetAside(worker, is_set_aside) => {
+                let already = if *is_set_aside { "is already" } else { "is not" };
+                require!(*is_set_aside != self.roster.is_set_aside(worker), "that worker {already} set aside");
             }
             Order::Rulebook(order) => self.rulebook.check_order(&self.chain, order)?,
         }
@@ -365,6 +379,11 @@ impl<R: Rulebook> State<R> {
             Observation::Signed { chosen_at, transaction } => self.sending.sign(*chosen_at, transaction.clone()),
             Observation::Postponed { postponement, .. } => self.sending.postpone(postponement),
             Observation::Sent(_) => self.sending.mark_sent(),
+            Observation::Worked { work, .. } => self.roster.note(self.chain.block(), work),
+            Observation::Outvoted(credit) => {
+                self.roster.credit(self.chain.block(), credit);
+                self.roster.set_aside(credit.key, true);
+            }
             Observation::Committing(transaction) => self.sending.commit(self.chain.block(), transaction.clone()),
             Observation::Published(publication) => self.unpublished.retain(|seal| !publication.seals.contains(seal)),
         }
@@ -391,6 +410,7 @@ impl<R: Rulebook> State<R> {
             }
             Order::Quarantine(quarantine) => _ = self.quarantines.insert(*quarantine),
             Order::Retry => self.troubles.clear(),
+            Order::SetAside(worker, is_set_aside) => self.roster.set_aside(*worker, *is_set_aside),
             Order::Rulebook(order) => {
                 let before = self.payout();
                 self.rulebook.obey(&self.chain, order);

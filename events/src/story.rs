@@ -32,6 +32,12 @@ impl<R: Rulebook> State<R> {
                     "The log is restored from a copy, and events that were published after this point are lost ({reason})"
                 )
             }
+            Event::Observed(Observation::Worked { jobs, work }) => {
+                format!("Remote workers ran {}: {work}", list(jobs.iter().map(ToString::to_string)))
+            }
+            Event::Observed(Observation::Outvoted(credit)) => {
+                format!("ALARM: the worker {} disagrees with two others, and is set aside", credit.name)
+            }
             Event::Observed(Observation::JobFailed { key, reason }) => {
                 format!("The job {key} failed by the node's fault: {reason}")
             }
@@ -73,6 +79,8 @@ impl<R: Rulebook> State<R> {
             Order::Pause => "pauses evaluation".into(),
             Order::Resume => "resumes evaluation".into(),
             Order::Retry => "tries the failing jobs again".into(),
+            Order::SetAside(worker, true) => format!("sets aside the worker {}", self.roster().name(worker)),
+            Order::SetAside(worker, false) => format!("reinstates the worker {}", self.roster().name(worker)),
             Order::Burn(true) => "burns all emission".into(),
             Order::Burn(false) => "ends the forced burn".into(),
             Order::Quarantine(Quarantine { block, hotkey }) => {

@@ -149,7 +149,7 @@ impl<R: Competition> Crown<R> {
             }
         }
         if !self.is_in_lockstep || !new.is_empty() {
-            staff.runs.do_send(Runs { new, owed });
+            staff.runs.do_send(Runs { new, owed, roster: self.court.now.state.roster().clone() });
         }
         if self.court.jobs_under_way() == 0 {
             self.settling.drain(..).for_each(|waiter| _ = waiter.send(()));

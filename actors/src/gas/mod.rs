@@ -69,10 +69,11 @@ impl Competition for Gas {
             file_hash: job.file_hash,
             time_limit: Duration::from_secs(job.seconds),
             tolerated: job.tolerated,
+            only: None,
         }))
     }
 
-    fn measure(surroundings: &Surroundings, job: &Run, Answer { profile, outputs }: Answer) -> Result<Fact> {
+    fn measure(surroundings: &Surroundings, job: &Run, Answer { profile, outputs, .. }: Answer) -> Result<Fact> {
         let outcome = match outputs {
             Ok(worker::Outputs::Samples(outputs)) => {
                 let files = surroundings.data.evidence();

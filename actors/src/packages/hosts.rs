@@ -8,7 +8,7 @@
 //!
 //! A store that is a folder can also hold revisions of the hub's repositories, which are then taken from it.
 
-use std::{fs, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use regnal_config::{Models, Store};
@@ -204,8 +204,7 @@ pub(crate) fn s3_bucket(config: &Models, name: String) -> Result<Bucket> {
 }
 
 pub(crate) fn hub_token(config: &Models) -> Result<Option<String>> {
-    let token = |path| fs::read_to_string(path).context("cannot read `models.hub_token_file`");
-    Ok(config.hub_token_file.as_ref().map(token).transpose()?.map(|token| token.trim().into()))
+    config.hub_token_file.as_deref().map(crate::read_token).transpose().context("`models.hub_token_file`")
 }
 
 pub(crate) fn content(response: Response<Body>) -> Result<Opened> {

@@ -18,10 +18,7 @@ use regnal_events::{
 };
 use regnal_storage::DataDir;
 
-pub use self::{
-    orders::read_pool,
-    services::{Services, read_token},
-};
+pub use self::{orders::read_pool, services::Services};
 use crate::{
     Competition, Directive, Secret, Surroundings, View,
     competition::{Cast, refuse_generators, tidy},
@@ -56,7 +53,7 @@ impl Competition for Reax {
     fn measure(
         surroundings: &Surroundings,
         &Run { draw, seat, .. }: &Run,
-        Answer { profile, outputs }: Answer,
+        Answer { profile, outputs, .. }: Answer,
     ) -> Result<Fact> {
         let outcome = match outputs {
             Ok(Outputs::Letters(letters)) => {

@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     chain::{Embedded, dev_hotkey},
+    read_token,
     worker::Sandbox,
 };
 
@@ -32,14 +33,6 @@ const MOST_THREADS: usize = 16;
 pub struct Services {
     pub examiner: Option<Examiner>,
     pub rig: Option<Rig>,
-}
-
-/// A file's one line.
-pub fn read_token(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let token = text.trim_start_matches('\u{feff}').trim();
-    ensure!(!token.is_empty(), "{} is empty; put a token in it", path.display());
-    Ok(token.into())
 }
 
 impl Pinned {

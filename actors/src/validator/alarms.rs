@@ -22,6 +22,7 @@ impl<R: Competition> Running<R> {
         let stall = self.stall().map(|still| format!("no endpoint has finalized a block for {} s", still.as_secs()));
         let chain = vitals.chain_trouble.clone().or(stall);
         alarms.extend(chain.map(|trouble| Alarm::new("chain", format!("the chain is not being followed: {trouble}"))));
+        alarms.extend(self.fleet.iter().flat_map(|fleet| fleet.report().alarms));
         alarms.extend(vitals.disk_trouble.as_ref().map(|trouble| Alarm::new("disk", trouble)));
 
         if let Some(standing) = vitals.standing.as_ref().filter(|_| !view.state.role().shadow)

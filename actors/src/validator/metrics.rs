@@ -10,11 +10,11 @@ use prometheus_client::{
 };
 
 use super::Status;
-use crate::{Stage, timings::Buckets};
+use crate::{Stage, remote::Report, timings::Buckets};
 
 /// Each has a series at all times, so that a rule on one never meets a gap.
-const ALARMS: [&str; 9] =
-    ["chain", "weights", "inactivity", "disk", "parked", "deferred", "benchmark", "subnet", "leader"];
+const ALARMS: [&str; 10] =
+    ["chain", "weights", "inactivity", "disk", "parked", "deferred", "benchmark", "subnet", "leader", "workers"];
 
 #[derive(Debug)]
 pub(super) struct Metrics {
@@ -47,6 +47,11 @@ impl Collector for Metrics {
             ),
             ("package_bytes", "Packages on disk", Some(disk.package_bytes)),
             ("disk_free_bytes", "Free space on the log's disk", Some(disk.free_bytes)),
+            (
+                "shards_waiting",
+                "Shards that wait for a remote worker",
+                status.fleet.as_ref().map(|fleet| fleet.waiting as u64),
+            ),
         ];
         for (name, help, value) in gauges {
             if let Some(value) = value {
@@ -59,6 +64,8 @@ impl Collector for Metrics {
                 .encode_descriptor("weights_difference", help, None, MetricType::Gauge)?
                 .encode_gauge(&difference)?;
         }
+
+        status.fleet.iter().try_for_each(|fleet| encode_fleet(&mut encoder, fleet))?;
 
         let mut open = BTreeMap::from(ALARMS.map(|kind| (kind, 0_i64)));
         for alarm in &status.alarms {
@@ -77,4 +84,27 @@ impl Collector for Metrics {
         }
         Ok(())
     }
+}
+
+fn encode_fleet(encoder: &mut DescriptorEncoder, Report { workers, refused, .. }: &Report) -> fmt::Result {
+    let help = "Results that no listed worker had signed";
+    encoder
+        .encode_descriptor("results_refused", help, None, MetricType::Counter)?
+        .encode_counter::<NoLabelSet, _, u64>(refused, None)?;
+    let mut family =
+        encoder.encode_descriptor("worker_up", "Whether a remote worker can be given work", None, MetricType::Gauge)?;
+    for worker in workers {
+        family.encode_family(&[("worker", worker.name.as_str())])?.encode_gauge(&i64::from(worker.state.is_up()))?;
+    }
+    let counters = [("worker_samples", "Samples that it has run"), ("worker_busy_seconds", "Its time in runs")];
+    for (place, (name, help)) in counters.into_iter().enumerate() {
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+        for worker in workers {
+            let value = [worker.samples as f64, worker.busy_seconds][place];
+            family
+                .encode_family(&[("worker", worker.name.as_str())])?
+                .encode_counter::<NoLabelSet, _, u64>(&value, None)?;
+        }
+    }
+    Ok(())
 }

@@ -39,12 +39,13 @@ pub use self::{
     status::{Share, Status},
 };
 use crate::{
-    Competition, Node, Notice, Pacing, Secret, Settings, Sharing, Surroundings, Timings, View,
+    Competition, Node, Notice, Pacing, Secret, Settings, Sharing, Surroundings, Timings, View, Workforce,
     chain::Live,
     datasets::Sources,
     generators::{Challenger, credentials::read_anchors, miners::Axons},
     packages::{Budget, Hosts, Shelf, Usage},
     reax::Services,
+    remote::Fleet,
     worker::{Bounds, Sandbox},
 };
 
@@ -67,6 +68,7 @@ struct Running<R: Competition> {
     view: watch::Receiver<View<R>>,
     subtensor: Subtensor,
     surroundings: Arc<Surroundings>,
+    fleet: Option<Fleet>,
     vitals: RefCell<Vitals>,
 }
 
@@ -94,7 +96,7 @@ pub fn subtensor(config: &ChainConfig, genesis: Option<Digest>, hotkey: Hotkey, 
     })
 }
 
-pub(crate) fn bytes(gib: f64) -> u64 {
+pub fn bytes(gib: f64) -> u64 {
     (gib * f64::from(1 << 30)) as u64
 }
 
@@ -190,10 +192,19 @@ impl Validator {
             signer: signer.filter(|_| !shadow),
             version_key: config.chain.version_key,
         };
-        let settings = Settings { surroundings: surroundings.clone(), pacing: Pacing::Free, devices, first_block };
+        let fleet = config.workers.as_ref().map(|workers| Fleet::start(workers, &surroundings.data)).transpose()?;
+        let workforce = fleet.clone().map_or(Workforce::Local(devices), Workforce::Remote);
+        let settings = Settings { surroundings: surroundings.clone(), pacing: Pacing::Free, workforce, first_block };
         let node = Node::start(log, origin, observations, chain, settings).await?;
-        let running =
-            Rc::new(Running { config, view: node.view(), node, subtensor, surroundings, vitals: RefCell::default() });
+        let running = Rc::new(Running {
+            config,
+            view: node.view(),
+            node,
+            subtensor,
+            surroundings,
+            fleet,
+            vitals: RefCell::default(),
+        });
         export.into_iter().for_each(|listener| monitor::serve_export(&running.surroundings.data, listener));
         uploads.into_iter().try_for_each(|listener| uploads::serve(&running, hotkey, listener))?;
         callbacks.into_iter().for_each(|listener| {

@@ -10,7 +10,7 @@ use regnal_events::{
 use serde::{Deserialize, Serialize};
 
 use super::Running;
-use crate::{Competition, packages::Usage, worker::Confinement};
+use crate::{Competition, packages::Usage, remote::Report, worker::Confinement};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -38,6 +38,7 @@ pub struct Status {
     pub disk: Usage,
     /// Of the latest child process, once there has been one.
     pub confinement: Option<Confinement>,
+    pub fleet: Option<Report>,
     pub alarms: Vec<Alarm>,
     /// Why jobs last failed, by job.
     pub causes: BTreeMap<String, String>,
@@ -99,6 +100,7 @@ impl<R: Competition> Running<R> {
             shares,
             disk: vitals.usage,
             confinement: self.surroundings.sandbox.confinement(),
+            fleet: self.fleet.as_ref().map(|fleet| fleet.report()),
             alarms: self.alarms(),
             causes: view.causes.iter().map(|(key, cause)| (key.0.clone(), cause.clone())).collect(),
         }

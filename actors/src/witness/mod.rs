@@ -52,7 +52,7 @@ impl Competition for Witness {
     fn measure(
         Surroundings { data, secret, .. }: &Surroundings,
         job: &Run,
-        Answer { profile, outputs }: Answer,
+        Answer { profile, outputs, .. }: Answer,
     ) -> Result<Fact> {
         let (hotkey, clip) = (job.miner.hotkey, job.clip);
         let failure = |fault| match fault {

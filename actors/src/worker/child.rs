@@ -5,7 +5,7 @@ use std::{
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{self, ChildStdin, ChildStdout, Command, Stdio},
-    sync::Mutex,
+    sync::{Arc, Mutex},
     thread,
     time::{Duration, Instant},
 };
@@ -30,12 +30,13 @@ const LONG_PATIENCE: Duration = Duration::from_secs(6 * 3600);
 const INHERITED: [&str; 5] = ["PATH", "CUDA_", "NVIDIA_", "LD_LIBRARY_PATH", "RAYON_NUM_THREADS"];
 
 /// Starts children.
+#[derive(Clone)]
 pub struct Sandbox {
     /// This program, which a child runs with `worker-process`.
     pub(super) program: PathBuf,
     pub(super) bounds: Bounds,
     /// What the latest child said.
-    confinement: Mutex<Option<Confinement>>,
+    confinement: Arc<Mutex<Option<Confinement>>>,
 }
 
 pub(super) struct Child {
@@ -58,12 +59,7 @@ impl Bounds {
 
 impl Sandbox {
     pub fn new(program: PathBuf, bounds: Bounds) -> Self {
-        Self { program, bounds, confinement: Mutex::default() }
-    }
-
-    /// For a thread that outlives this one's owner.
-    pub fn another(&self) -> Self {
-        Self::new(self.program.clone(), self.bounds)
+        Self { program, bounds, confinement: Arc::default() }
     }
 
     /// `None` until a child has run.

@@ -143,5 +143,5 @@ pub(super) fn answer(
     // A revision fixes the settings and the tokenizer, as the hash does the weights.
     let fingerprint = Some(Digest::of_parts(&[&key.0, &run.hashes.named.0]));
     let letters = engine.answer(&checkpoint, &sheet.items, Answering { rules: &run.running, fingerprint, progress });
-    Ok(Answer { profile: engine.profile(run.running.precision), outputs: letters.map(Outputs::Letters) })
+    Ok(Answer::new(engine.profile(run.running.precision), letters.map(Outputs::Letters)))
 }

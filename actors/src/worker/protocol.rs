@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use regnal_engine::{Fault, Progress, Told, language::Refusal};
 use regnal_events::{
-    Digest, Profile, codec,
+    Digest, Hardware, Profile, codec,
     gas::{Lane, Limits, Output, RunKind},
     reax, witness,
 };
@@ -81,12 +81,17 @@ pub(super) enum Duty {
         most_bytes: u64,
         most_files: usize,
     },
+    /// Say what a device is.
+    Survey {
+        device: String,
+        cache: PathBuf,
+    },
     Inquire(Inquiry),
     Probe(Targets),
 }
 
 /// One run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     Detect(Detection),
     Answer(reax::Run),
@@ -104,12 +109,16 @@ pub struct Detection {
     pub file_hash: Digest,
     pub time_limit: Duration,
     pub tolerated: Option<u64>,
+    /// For a shard, its samples. All orders of a pass have the same.
+    pub only: Option<Vec<u32>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub profile: Profile,
     pub outputs: Result<Outputs, Fault>,
+    /// Of the device's time, where shards must add that up.
+    pub spent: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -132,6 +141,7 @@ pub(super) enum Reply {
     Found(Result<Finding, Refusal>),
     /// What the child could do that it should not.
     Probed(Vec<String>),
+    Surveyed(Result<Hardware, Fault>),
     Progress(Progress),
     /// For watching, in turn: the device is open, the model is loaded, and a clip is answered.
     Opened(Result<Profile, Fault>),
@@ -143,6 +153,12 @@ pub(super) enum Reply {
     Classified(Result<Vec<Told>, Fault>),
     /// For one order, in turn. An error means that the run could not begin, by our fault.
     Done(Result<Answer, String>),
+}
+
+impl Answer {
+    pub fn new(profile: Profile, outputs: Result<Outputs, Fault>) -> Self {
+        Self { profile, outputs, spent: Duration::ZERO }
+    }
 }
 
 impl Order {
@@ -157,17 +173,17 @@ pub(super) fn send(to: impl Write, message: &impl Serialize) -> Result<()> {
 }
 
 /// Media goes as it is, which is much quicker than a value at a time.
-pub(super) fn send_bytes(mut to: impl Write, body: &[u8]) -> Result<()> {
+pub(crate) fn send_bytes(mut to: impl Write, body: &[u8]) -> Result<()> {
     to.write_all(&(body.len() as u64).to_le_bytes())?;
     to.write_all(body)?;
     Ok(to.flush()?)
 }
 
-pub(super) fn receive<T: DeserializeOwned>(from: impl Read) -> Result<T> {
+pub(crate) fn receive<T: DeserializeOwned>(from: impl Read) -> Result<T> {
     Ok(codec::decode(&receive_bytes(from)?)?)
 }
 
-pub(super) fn receive_bytes(mut from: impl Read) -> Result<Vec<u8>> {
+pub(crate) fn receive_bytes(mut from: impl Read) -> Result<Vec<u8>> {
     let mut length = [0; 8];
     from.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);

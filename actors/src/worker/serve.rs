@@ -78,6 +78,11 @@ pub fn serve() -> Result<()> {
             enter(Cell::default());
             reply(&Reply::Listed(layers::list(most_bytes, most_files)));
         }
+        Duty::Survey { device, cache } => {
+            let device = device.parse().map_err(anyhow::Error::msg)?;
+            enter(cell_for_runs(device, cache.clone(), Vec::new())?);
+            reply(&Reply::Surveyed(Engine::open(device, &cache).map(|engine| engine.hardware().clone())));
+        }
         Duty::Inquire(inquiry) => {
             enter(Cell { readable: inquiry.dirs(), ..Cell::default() });
             reply(&Reply::Found(inquiry.answer()));
@@ -112,24 +117,29 @@ fn cell_for_runs(device: DeviceId, cache: PathBuf, readable: Vec<PathBuf>) -> Re
 fn run(engine: &Engine, data: &DataDir, manifest: &Manifest) -> Result<()> {
     while let Ok(orders) = receive::<Vec<Detection>>(stdin().lock()) {
         let packages: Vec<_> = orders.iter().map(|order| open(data, order)).collect();
+        let only = orders.first().and_then(|order| order.only.as_deref());
+        let shard =
+            only.map(|only| manifest.shard(only).context("the shard has samples that are not listed")).transpose()?;
         let tasks = orders.iter().zip(&packages).filter_map(|(order, package)| {
             let &Detection { kind, file_hash, time_limit, tolerated, .. } = order;
             Some(Task {
                 package: package.as_ref().ok()?,
                 kind,
-                file_hash: Some(file_hash),
+                // Each shard would read and write all of the model's cached outputs.
+                file_hash: shard.is_none().then_some(file_hash),
                 time_limit: Some(time_limit),
                 tolerated,
             })
         });
-        let mut outputs =
-            engine.run(manifest, &tasks.collect::<Vec<_>>(), &|progress| reply(&Reply::Progress(progress))).into_iter();
+        let mut outputs = engine
+            .run_timed(shard.as_ref().unwrap_or(manifest), &tasks.collect::<Vec<_>>(), &|progress| {
+                reply(&Reply::Progress(progress))
+            })
+            .into_iter();
         for package in packages {
             let answer = package.and_then(|package| {
-                Ok(Answer {
-                    profile: engine.profile(&package),
-                    outputs: outputs.next().context("no outputs")?.map(Outputs::Samples),
-                })
+                let (outputs, spent) = outputs.next().context("no outputs")?;
+                Ok(Answer { profile: engine.profile(&package), outputs: outputs.map(Outputs::Samples), spent })
             });
             reply(&Reply::Done(answer.map_err(|error| format!("{error:#}"))));
         }

@@ -31,12 +31,12 @@ const WARM_UP_TOKENS: usize = 8;
 const WARM_UP: Duration = Duration::from_secs(300);
 
 /// One model on one clip.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Viewing {
-    model: PathBuf,
+    pub(crate) model: PathBuf,
     rules: Running,
-    reel: Reel,
-    sha256: Digest,
+    pub(crate) reel: Reel,
+    pub(crate) sha256: Digest,
     prompt: String,
     deadline: Duration,
 }
@@ -107,14 +107,14 @@ impl Screening {
                         None => Some(Ok(Outputs::Unloadable(Fault::OutOfTime))),
                     };
                     if let Some(outputs) = failure {
-                        return Ok(Answer { profile, outputs });
+                        return Ok(Answer::new(profile, outputs));
                     }
                     (profile, child)
                 }
             };
         let outputs = viewing.show(&mut child, rules.new_tokens, *deadline)?;
         self.0 = outputs.is_ok().then(|| (model.clone(), rules.clone(), profile.clone(), child));
-        Ok(Answer { profile, outputs })
+        Ok(Answer::new(profile, outputs))
     }
 }
 

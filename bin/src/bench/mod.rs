@@ -6,6 +6,8 @@ mod log;
 mod model;
 #[cfg(feature = "node")]
 mod probe;
+#[cfg(feature = "node")]
+mod workers;
 #[cfg(feature = "bench")]
 mod workload;
 
@@ -21,6 +23,8 @@ pub enum Command {
     Model(model::BenchModel),
     #[cfg(feature = "node")]
     Probe(probe::BenchProbe),
+    #[cfg(feature = "node")]
+    Workers(workers::BenchWorkers),
 }
 
 impl Command {
@@ -36,6 +40,8 @@ impl Command {
             Self::Model(model) => model.run(output),
             #[cfg(feature = "node")]
             Self::Probe(probe) => probe.run(output),
+            #[cfg(feature = "node")]
+            Self::Workers(workers) => workers.run(output),
         }
     }
 }

@@ -136,6 +136,11 @@ fn summary<R: Shown>(index: &Index<R>, _: &Query) -> Answer {
     let versions = R::versions(&fold.annals)
         .into_iter()
         .map(|(lane, version, block)| json!({"lane": lane, "version": version, "block": block}));
+    let roster = state.roster();
+    let workers = roster
+        .records()
+        .iter()
+        .map(|(key, record)| json!({"key": key, "record": record, "set_aside": roster.is_set_aside(key)}));
     Ok(json!({
         "events": index.size(), "root": attested.checkpoint.root, "checkpoint": attested.note, "validator": attested.identity.hotkey(),
         "netuid": chain.subnet().map(|subnet| subnet.netuid), "shadow": state.role().shadow, "paused": chain.is_paused(),
@@ -143,6 +148,7 @@ fn summary<R: Shown>(index: &Index<R>, _: &Query) -> Answer {
         "kings": kings, "queue": state.queue().len(), "rulebook": R::NAME, "terms": R::terms(state),
         "weights": weights(index), "applied_at": state.sending().applied.as_ref().map(|(block, _)| block),
         "versions": versions.collect::<Vec<_>>(), "waits": waits.collect::<Vec<_>>(),
+        "workers": workers.collect::<Vec<_>>(),
     }))
 }
 

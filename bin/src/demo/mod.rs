@@ -86,7 +86,8 @@ impl Demo {
         drop(store);
 
         let scenario = stage.join(format!("{}.toml", self.rules.rulebook));
-        Simulate { scenario: scenario.clone(), data: data.root().into(), device: self.device }.run(output)?;
+        Simulate { scenario: scenario.clone(), data: data.root().into(), device: self.device, workers: None }
+            .run(output)?;
         if output.json {
             return Ok(Verdict::Done);
         }

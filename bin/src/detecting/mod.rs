@@ -8,7 +8,6 @@ mod server;
 
 use std::{
     collections::BTreeMap,
-    fs,
     net::SocketAddr,
     path::{Path, PathBuf},
     process,
@@ -76,8 +75,7 @@ struct Usher {
 }
 
 fn read_token(path: &Path) -> Result<Digest> {
-    let text = fs::read_to_string(path).with_context(|| format!("cannot read the token in {}", path.display()))?;
-    let token = text.trim_start_matches('\u{feff}').trim();
+    let token = regnal_actors::read_token(path)?;
     ensure!(
         token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic()),
         "{} must hold one token of {SHORTEST_TOKEN} characters or more; make one with `openssl rand -hex 24`",

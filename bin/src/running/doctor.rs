@@ -43,7 +43,7 @@ impl Doctor {
             checks = with_rulebook!(config.rules.rulebook, R => checks::of_node::<R>(&config));
             worker = config.worker.clone();
             match config.rules.rulebook {
-                Gas::NAME => reference = config.rules::<Gas>()?.reference,
+                Gas::NAME if config.workers.is_none() => reference = config.rules::<Gas>()?.reference,
                 _ => device = DeviceChoice::Only(DeviceId::Cpu),
             }
             if device == DeviceChoice::Auto {

@@ -6,6 +6,7 @@ mod faults;
 mod pack;
 mod predict;
 pub mod progress;
+mod remote;
 pub mod simulate;
 
 use std::path::PathBuf;
@@ -27,6 +28,8 @@ pub enum Command {
     Pack(pack::Pack),
     Fetch(crate::auditing::fetch::Fetch),
     Doctor(doctor::Doctor),
+    Worker(remote::Worker),
+    Broker(remote::Broker),
     /// The child that a node starts to read packages and run models
     #[command(hide = true)]
     WorkerProcess,
@@ -43,6 +46,8 @@ impl Command {
             Self::Pack(pack) => pack.run(output),
             Self::Fetch(fetch) => fetch.run(output),
             Self::Doctor(doctor) => doctor.run(output),
+            Self::Worker(worker) => worker.run(output),
+            Self::Broker(broker) => broker.run(output),
             Self::WorkerProcess => regnal_actors::worker::serve().map(|()| Verdict::Done),
         }
     }

@@ -2,9 +2,10 @@ use std::{env, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail};
 use regnal_actors::{
-    Competition, Notice, Quantiles, Stage, Surroundings, end_process_on_panic, simulation::Simulation,
+    Competition, Notice, Quantiles, Stage, Surroundings, Workforce, end_process_on_panic, remote::Fleet,
+    simulation::Simulation,
 };
-use regnal_config::Scenario;
+use regnal_config::{Scenario, Workers};
 use regnal_engine::DeviceChoice;
 use regnal_events::{Rulebook, State, with_rulebook};
 use regnal_storage::DataDir;
@@ -27,12 +28,24 @@ pub struct Simulate {
     /// auto, cpu or cuda:N. auto takes every GPU, or the CPU if there is none
     #[arg(long, default_value = "auto")]
     pub device: DeviceChoice,
+    /// Run models on the remote workers under [workers] in this TOML file, such as a validator's
+    #[arg(long, value_name = "FILE", conflicts_with = "device")]
+    pub workers: Option<PathBuf>,
 }
 
 impl Simulate {
     pub fn run(self, output: Output) -> Result<Verdict> {
-        let (scenario, devices) = (Scenario::read(&self.scenario)?, self.device.resolve()?);
-        eprintln!("Running on {}", devices.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+        let (scenario, data) = (Scenario::read(&self.scenario)?, DataDir::new(self.data));
+        let (names, workforce) = match self.workers.as_deref().map(Workers::read).transpose()? {
+            Some(workers) => {
+                (Vec::from_iter(workers.keys.keys().cloned()), Workforce::Remote(Fleet::start(&workers, &data)?))
+            }
+            None => self
+                .device
+                .resolve()
+                .map(|devices| (devices.iter().map(ToString::to_string).collect(), Workforce::Local(devices)))?,
+        };
+        eprintln!("Running on {}", names.join(", "));
         end_process_on_panic();
 
         let bar = Bar::new();
@@ -45,8 +58,7 @@ impl Simulate {
             }),
         });
         let rulebook = scenario.rules.rulebook;
-        let simulation =
-            Simulation { scenario, data: DataDir::new(self.data), devices, program: env::current_exe()?, notify };
+        let simulation = Simulation { scenario, data, workforce, program: env::current_exe()?, notify };
         with_rulebook!(rulebook, R => {
             let ended = simulation.run::<R>();
             bar.0.finish_and_clear();

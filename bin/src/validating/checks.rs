@@ -51,6 +51,7 @@ pub fn of_node<R: Competition>(config: &NodeConfig) -> Checks {
     checks.extend(config.generators.as_ref().map(|own| ("generators".into(), generators(config, own))));
     checks.extend((!config.inference.is_empty()).then(|| ("inference".into(), inference(config))));
     checks.extend(config.engines.as_ref().map(|own| ("engines".into(), engines(config, own))));
+    checks.extend(config.workers.as_ref().map(|own| ("workers".into(), workers(own))));
     checks.push((
         "wallet".into(),
         keyfile.and_then(|keyfile| {
@@ -157,6 +158,11 @@ fn engines(config: &NodeConfig, own: &Engines) -> Result<String> {
     Services::of_node(config, None, &sandbox(&config.worker, std::env::current_exe()?))?;
     let version = Containers::new(own.clone(), Digest::default()).version()?;
     Ok(format!("{version}, for {}", Vec::from_iter(own.models.keys().cloned()).join(", ")))
+}
+
+fn workers(own: &regnal_config::Workers) -> Result<String> {
+    block_on(async { regnal_actors::remote::Broker::connect(&own.link()?, false).await?.check().await })?;
+    Ok(format!("the broker answers, and {} workers are listed", own.keys.len()))
 }
 
 fn models(config: &NodeConfig) -> Result<String> {

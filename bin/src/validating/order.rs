@@ -128,6 +128,17 @@ enum Action {
         #[arg(long, value_name = "TIME", value_parser = parse_time)]
         until: Option<Time>,
     },
+    /// Refuse a remote worker any work, or give it work again
+    #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    Worker {
+        /// As under [workers.keys]
+        name: String,
+        /// Its shards of the runs under way are made again
+        #[arg(long, group = "outcome")]
+        set_aside: bool,
+        #[arg(long, group = "outcome")]
+        reinstate: bool,
+    },
     /// Try every failing job again now
     Retry,
     /// Burn all emission, whoever has earned it
@@ -198,6 +209,13 @@ impl Order {
             Action::Burn { end } => return give(events::Order::Burn(!end)),
             Action::Quarantine { block, hotkey } => {
                 return give(events::Order::Quarantine(Quarantine { block: Block(block), hotkey }));
+            }
+            Action::Worker { name, set_aside, .. } => {
+                let key = config.workers.as_ref().and_then(|workers| workers.keys.get(&name));
+                return give(events::Order::SetAside(
+                    *key.with_context(|| format!("[workers.keys] has no {name:?}"))?,
+                    set_aside,
+                ));
             }
             Action::Retry => return give(events::Order::Retry),
             Action::Retire { holdout } => Directive::Retire { holdout },

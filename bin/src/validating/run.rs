@@ -24,8 +24,10 @@ impl Run {
         // Before anyone is asked for a password.
         Secret::read(&DataDir::new(&config.data))?;
         let runs_models = with_rulebook!(config.rules.rulebook, R => R::RUNS_MODELS);
-        let mut devices = if runs_models { device(&config)?.resolve()? } else { Vec::new() };
-        if let Some(gpu) = config.engines.as_ref().and_then(|engines| engines.gpu) {
+        anyhow::ensure!(runs_models || config.workers.is_none(), "this node runs no models; remove [workers]");
+        let is_local = runs_models && config.workers.is_none();
+        let mut devices = if is_local { device(&config)?.resolve()? } else { Vec::new() };
+        if let Some(gpu) = config.engines.as_ref().and_then(|engines| engines.gpu).filter(|_| is_local) {
             devices.retain(|device| *device != DeviceId::Cuda(gpu));
             anyhow::ensure!(!devices.is_empty(), "engines are timed on cuda:{gpu}, so models need another `device`");
         }

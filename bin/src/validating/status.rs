@@ -1,5 +1,8 @@
 use anyhow::Result;
-use regnal_actors::validator::{self, Share, control};
+use regnal_actors::{
+    remote::Standing,
+    validator::{self, Share, control},
+};
 use regnal_storage::DataDir;
 
 use super::ConfigArg;
@@ -40,6 +43,18 @@ impl Status {
                 vec![waiting.block.to_string(), waiting.hotkey.to_string(), model, waiting.stage.clone()]
             });
             output.table(&["Committed", "Hotkey", "Model", "Stage"], rows)?;
+        }
+        if let Some(fleet) = &status.fleet {
+            let row = |Standing { name, state, device, samples, busy_seconds }: &Standing| {
+                vec![
+                    name.clone(),
+                    state.to_string(),
+                    device.clone().unwrap_or_default(),
+                    samples.to_string(),
+                    format!("{busy_seconds:.0}"),
+                ]
+            };
+            output.table(&["Worker", "State", "Device", "Samples", "Busy seconds"], fleet.workers.iter().map(row))?;
         }
         Ok(Verdict::of(status.alarms.is_empty()))
     }

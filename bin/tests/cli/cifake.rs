@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::common::Desk;
 
-fn desk() -> Desk {
+pub fn desk() -> Desk {
     let (desk, shared) = (Desk::new(), env::var_os("REGNAL_SHARED").expect("set REGNAL_SHARED"));
     symlink(Path::new(&shared).join("data").canonicalize().unwrap(), desk.path("shared")).unwrap();
     desk

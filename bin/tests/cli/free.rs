@@ -42,8 +42,12 @@ fn two_workers_racing_the_chain_and_a_new_version_reach_the_right_king() {
         timings: Timings::default(),
         notify: Arc::new(drop),
     });
-    let settings =
-        Settings { surroundings, pacing: Pacing::Free, devices: vec![DeviceId::Cpu; 2], first_block: Some(Block(0)) };
+    let settings = Settings {
+        surroundings,
+        pacing: Pacing::Free,
+        workforce: regnal_actors::Workforce::Local(vec![DeviceId::Cpu; 2]),
+        first_block: Some(Block(0)),
+    };
 
     let state = actix::System::new().block_on(async {
         let chain = Embedded::open(desk.path("weights")).unwrap();

@@ -25,6 +25,7 @@ mod operator;
 mod read;
 mod reax;
 mod recordings;
+mod remote;
 mod researcher;
 mod sdk;
 mod serving;

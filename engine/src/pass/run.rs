@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use regnal_events::gas::{Output, metrics};
+use regnal_events::gas::Output;
 use regnal_models::{Device, Form, Model, Pixels, require};
 
 use crate::{Fault, Manifest, Result, Task, output_cache::OutputCache};
@@ -153,12 +153,15 @@ impl<'a> Run<'a> {
         while !self.is_lost(state)
             && let Some(output) = state.outputs.get(state.settled).filter(|output| **output != Some(Output::Unreached))
         {
-            if let (Some(Output::Logits(logits)), Some(label)) = (output, self.manifest.label(state.settled)) {
-                state.wrong +=
-                    u64::from(metrics::prediction(&metrics::widen(logits), self.manifest.classes.len()) != label);
-            }
+            state.wrong +=
+                u64::from(output.as_ref().is_some_and(|output| self.manifest.is_wrong(state.settled, output)));
             state.settled += 1;
         }
+    }
+
+    /// Of the device's time.
+    pub fn spent(&self) -> Duration {
+        self.state().active
     }
 
     /// Whatever was computed is cached, even when the pass failed, so that a retry goes on from there.

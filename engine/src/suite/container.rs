@@ -117,7 +117,7 @@ fn read_item(mut reader: impl Read, size: u64) -> Fallible<Vec<u8>> {
 }
 
 impl Container {
-    pub(super) fn stored(key: &Digest) -> Self {
+    pub(crate) fn stored(key: &Digest) -> Self {
         Self { path: key.to_string().into(), format: Format::Stored }
     }
 }

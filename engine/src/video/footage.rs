@@ -13,7 +13,7 @@ pub const SAMPLE_RATE: usize = 16_000;
 const LEAST_FRAMES: u32 = 4;
 
 /// A clip that has been cut.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reel {
     pub path: PathBuf,
     pub frames: u32,

@@ -59,6 +59,9 @@ impl Notes {
             Event::Observed(Observation::Restored { .. }) => {
                 self.add(index, state, Remark { kind: "restore", text: told(), favours: None })
             }
+            Event::Observed(Observation::Outvoted(_)) => {
+                self.add(index, state, Remark { kind: "worker", text: told(), favours: None })
+            }
             Event::Observed(Observation::Published(publication)) if !publication.lost.is_empty() => {
                 self.add_for_kings("lost evidence", index, state, told());
             }

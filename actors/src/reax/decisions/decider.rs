@@ -63,8 +63,7 @@ impl Pinned {
 impl Decider {
     /// Returns once the model is loaded.
     pub fn start(pinned: Pinned, sandbox: &Sandbox) -> Result<Self> {
-        let ((sender, waiting), (loaded, outcome), sandbox) =
-            (bounded::<Batch>(BACKLOG), bounded(1), sandbox.another());
+        let ((sender, waiting), (loaded, outcome), sandbox) = (bounded::<Batch>(BACKLOG), bounded(1), sandbox.clone());
         let shown = pinned.model.display().to_string();
         // A child ends with the thread that made it, so that thread is its own.
         thread::spawn(move || {

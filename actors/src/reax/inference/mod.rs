@@ -13,7 +13,6 @@ use std::{
 };
 
 use anyhow::Result;
-use rand_core::{OsRng, RngCore};
 use regnal_config::ChainConfig;
 use regnal_events::{
     Digest, Hotkey,
@@ -25,7 +24,7 @@ use regnal_events::{
 
 use self::prober::{Barrage, Prober, Salvo};
 use super::decisions::Reference;
-use crate::{block_on, validator::subtensor};
+use crate::{block_on, entropy, validator::subtensor};
 
 /// Each pool's manifest and reference.
 pub type References = BTreeMap<String, (String, Arc<dyn Reference>)>;
@@ -59,12 +58,6 @@ pub struct Axons {
     pub prober: Prober,
     pub is_local_network: bool,
     pub addresses: Mutex<BTreeMap<Hotkey, SocketAddr>>,
-}
-
-pub fn entropy() -> Digest {
-    let mut entropy = Digest::default();
-    OsRng.fill_bytes(&mut entropy.0);
-    entropy
 }
 
 impl Examiner {

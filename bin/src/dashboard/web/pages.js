@@ -288,6 +288,15 @@ function age(utc) {
 
 function validator(summary) {
   const waits = summary.waits.map(({ stage, count, p50, p90, p99 }) => [stage, count, p50, p90, p99]);
+  const workers = summary.workers.map(({ record, set_aside }) => [
+    record.name,
+    record.hardware.name,
+    set_aside ? "Set aside" : "Trusted",
+    record.shards,
+    record.samples,
+    record.confirmed,
+    record.last_block,
+  ]);
   return [
     title("Validator"),
     soft(summary.validator ?? "No hotkey vouches for this log"),
@@ -305,6 +314,8 @@ function validator(summary) {
       ),
     ),
     ...terms.panels.validator.map(panel),
+    workers.length > 0 &&
+      card("Remote workers", table(["Name", "Device", "", "Shards", "Samples", "Confirmed", "Last block"], workers)),
     card("Blocks from a commitment to its…", table(["Stage", "Count", "Median", "90th percentile", "99th"], waits)),
     card(
       "Alarms",

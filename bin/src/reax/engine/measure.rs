@@ -1,10 +1,7 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use regnal_actors::reax::{
-    engines::{containers::Containers, session::Runner},
-    inference::entropy,
-};
+use regnal_actors::reax::engines::{containers::Containers, session::Runner};
 use regnal_config::{EngineModel, Engines};
 use regnal_events::{
     Digest,
@@ -99,7 +96,7 @@ impl Measure {
             is_owed: &|| true,
             progress: &show,
         };
-        let (legs, _) = runner.run(entropy())?;
+        let (legs, _) = runner.run(regnal_actors::entropy())?;
         let (outcome, needed) = (rules.outcome(&build.models, &legs), 1.0 + rules.margin());
         let score = if let Outcome::Valid { score, .. } = outcome { Some(score) } else { None };
         output.record(&json!({"image": self.image.image.to_string(), "score": score, "needed": needed, "outcome": outcome, "legs": legs}))?;

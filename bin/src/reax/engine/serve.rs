@@ -6,11 +6,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use regnal_actors::{
-    block_on,
-    reax::{
-        decisions::{Decider, Pinned, api},
-        read_token,
-    },
+    block_on, read_token,
+    reax::decisions::{Decider, Pinned, api},
 };
 use regnal_engine::DeviceChoice;
 use regnal_events::reax::Reax;

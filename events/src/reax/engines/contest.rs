@@ -18,9 +18,9 @@ pub(super) enum Outlook {
 
 impl Entry {
     /// Of a champion, whose next session may vacate the title.
- fn is_doubted(&self, rules: &Rules) -> bool {
- self.invalid_in_a_row > 0 && !self.is_given_up(rules)
-}
+    fn is_doubted(&self, rules: &Rules) -> bool {
+        self.invalid_in_a_row > 0 && !self.is_given_up(rules)
+    }
 
     fn is_given_up(&self, rules: &Rules) -> bool {
         self.attempts > 0 && self.attempts.is_multiple_of(rules.title.attempts)
@@ -40,7 +40,7 @@ impl Track {
             let (king, champion) = self.champion()?;
             let held = champion.lowest()?;
             let is_stale = lowest >= held && champion.last_session < first.session;
-let is_challenged = (is_stale || champion.is_doubted(rules)) && self.can_run(champion.build.as_ref());
+            let is_challenged = (is_stale || champion.is_doubted(rules)) && self.can_run(champion.build.as_ref());
             is_challenged.then_some(Outlook::Awaits(king, Role::Champion)).or(short(
                 lowest,
                 Bar::Champion,
@@ -99,9 +99,8 @@ let is_challenged = (is_stale || champion.is_doubted(rules)) && self.can_run(cha
     /// What has been begun is finished first. New images go by how soon they lose their immunity.
     pub(super) fn next_session(&self, chain: &Chain, rules: &Rules) -> Option<Verdict> {
         self.session.is_none().then_some(())?;
-        let doubted = self.champion().filter(|(_, entry)| {
-            entry.is_doubted(rules) && self.can_run(entry.build.as_ref())
-        });
+        let doubted =
+            self.champion().filter(|(_, entry)| entry.is_doubted(rules) && self.can_run(entry.build.as_ref()));
         let wanted = self.challengers(rules).filter_map(|(id, entry, outlook)| {
             let (rank, subject) = match (outlook, entry.stage) {
                 (Outlook::Awaits(other, role), _) => (0, (other, role)),
