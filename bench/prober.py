@@ -40,7 +40,7 @@ async def flood(port: int) -> float:
 
 
 def ours(regnal: Path, port: int, threads: int) -> float:
-    options = ["--flood", f"127.0.0.1:{port}", "--threads", str(threads), "--miners", str(MINERS)]
+    options = ["--flood", "--server", f"127.0.0.1:{port}", "--threads", str(threads), "--miners", str(MINERS)]
     lanes = f"inference.pools.s1-fast.lanes=[{LANES},{LANES}]"
     printed = subprocess.check_output([str(regnal), "bench", "probe", "--json", "--set", lanes, *options])
     return float(json.loads(printed)["requests_per_s"])
@@ -66,6 +66,10 @@ def main() -> None:
                     (asyncio.run(flood(port)), ours(options.regnal, port, 1), ours(options.regnal, port, 2))
                     for _ in range(options.rounds)
                 ]
+                for pace in ([], ["--flood", "--threads", "1"]):
+                    subprocess.run(
+                        [options.regnal, "bench", "probe", "--server", f"127.0.0.1:{port}", *pace], check=True
+                    )
             finally:
                 server.terminate()
     theirs, *own = map(statistics.median, zip(*rounds, strict=True))

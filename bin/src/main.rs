@@ -25,10 +25,13 @@ mod table;
 mod validating;
 mod witness;
 
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::output::{Output, Verdict};
@@ -84,6 +87,11 @@ enum Command {
     /// Measure the log, a model, a probe or a fleet on this machine
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Print a shell's completions
+    #[command(after_help = "Example: regnal completions bash > ~/.local/share/bash-completion/completions/regnal")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
     #[cfg(feature = "node")]
     #[command(hide = true)]
     DemoMedia(demo::Media),
@@ -120,6 +128,12 @@ impl Command {
             Self::Reax(command) => command.run(output),
             Self::Witness(command) => command.run(output),
             Self::Bench(command) => command.run(output),
+            Self::Completions { shell } => {
+                // Written to stdout directly, a closed pipe would be a panic.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "regnal", &mut script);
+                Ok(io::stdout().write_all(&script).map(|()| Verdict::Done)?)
+            }
             #[cfg(feature = "node")]
             Self::DemoMedia(media) => media.run(),
         }

@@ -111,10 +111,12 @@ fn merge(table: &mut Table, changes: &Table, prefix: &str) -> Result<(), Error> 
             None => (key.as_str(), change.clone()),
         };
         let known = table.keys().map(|known| format!("{prefix}{known}")).collect::<Vec<_>>().join(", ");
+        let remedy = file::nearest(key, table.keys().map(String::as_str))
+            .map_or(format!("choose from {known}"), |name| format!("did you mean `{prefix}{name}`?"));
         match (table.get_mut(key), change) {
             (Some(Value::Table(inner)), Value::Table(changes)) => merge(inner, &changes, &format!("{prefix}{key}."))?,
             (Some(value), change) => *value = change,
-            (None, _) => return Err(Error(format!("there is no rule `{prefix}{key}`; choose from {known}"))),
+            (None, _) => return Err(Error(format!("there is no rule `{prefix}{key}`; {remedy}"))),
         }
     }
     Ok(())

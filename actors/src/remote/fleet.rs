@@ -37,6 +37,7 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(250);
+const BREATH: Duration = Duration::from_millis(2);
 
 /// The remote workers, all together. Its thread ends with its last copy.
 #[derive(Clone)]
@@ -152,6 +153,8 @@ async fn serve(
                     broker.enqueue(subject, codec::encode(&task).into()).await.inspect_err(|error| debug!("{error:#}"))
                 });
             }
+            // A large fleet's results are then dealt with several at a time.
+            sleep(BREATH).await;
             _ = tokio::time::timeout(TICK, news.notified()).await;
         }
     };

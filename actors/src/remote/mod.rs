@@ -19,6 +19,8 @@ mod fleet;
 mod opinion;
 mod plan;
 mod report;
+#[cfg(test)]
+mod tests;
 pub mod wire;
 mod worker;
 

@@ -52,9 +52,12 @@ pub struct BenchProbe {
     /// Sending loops [default: one for each core]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     threads: Option<u16>,
-    /// Instead, send all the requests as fast as possible to a server of your own on loopback
+    /// Let a server of your own on loopback stand for every miner. Its replies are counted, and not checked
     #[arg(long, value_name = "IP:PORT")]
-    flood: Option<SocketAddr>,
+    server: Option<SocketAddr>,
+    /// Send it the requests as fast as possible
+    #[arg(long, requires = "server")]
+    flood: bool,
     #[command(flatten)]
     set: SetArgs,
 }
@@ -94,8 +97,8 @@ impl BenchProbe {
         let (rules, signer) = (self.set.of::<Reax>()?.inference, Arc::new(Signer::development("validator")));
         let pool = rules.pool(&self.pool)?.clone();
         ensure!(
-            self.flood.is_none_or(|address| address.ip().is_loopback()),
-            "--flood takes only an address on loopback"
+            self.server.is_none_or(|address| address.ip().is_loopback()),
+            "--server takes only an address on loopback"
         );
         let (rate, cores) = (self.rate.map_or(pool.most(), f64::from), std::thread::available_parallelism()?.get());
         let keys =
@@ -119,8 +122,13 @@ impl BenchProbe {
             .routes()
         };
         allow_many_files();
-        let addresses = self.flood.map_or_else(
-            || start(keys.iter().cloned().map(miner).collect()),
+        let addresses = self.server.map_or_else(
+            || {
+                let groups = keys
+                    .chunks(keys.len().div_ceil(cores))
+                    .map(|keys| start(keys.iter().cloned().map(miner).collect()));
+                groups.collect::<Result<Vec<_>>>().map(|addresses| addresses.concat())
+            },
             |address| Ok(vec![address; keys.len()]),
         )?;
 
@@ -130,22 +138,21 @@ impl BenchProbe {
         let errands = errands.collect::<Result<Vec<_>>>()?;
         let mut barrages: Vec<_> =
             errands.par_iter().zip(addresses).map(|(errand, address)| (Some(address), errand.barrage())).collect();
-        for (_, barrage) in barrages.iter_mut().filter(|_| self.flood.is_some()) {
+        for (_, barrage) in barrages.iter_mut().filter(|_| self.flood) {
             (barrage.release, barrage.window) = (Duration::ZERO, barrage.window * 10);
         }
         let (prepare_s, prober) =
             (began.elapsed().as_secs_f64(), Prober { signer, threads: self.threads.map_or(cores, usize::from) });
         let Salvo { exchanges, strain, seconds } = prober.fire(barrages)?;
         let requests_per_s = exchanges.iter().map(Vec::len).sum::<usize>() as f64 / seconds;
-        if self.flood.is_some() {
-            output.record(&json!({"requests_per_s": requests_per_s, "threads": prober.threads}))?;
-            return output.say(format_args!("{requests_per_s:.0} signed requests a second")).map(|()| Verdict::Done);
-        }
-
         let (began, validator) = (Instant::now(), prober.signer.hotkey());
-        let returns = errands.par_iter().zip(exchanges).map(|(errand, own)| errand.read(validator, own));
-        let rates: Vec<_> =
-            returns.map(|own| if own.sample.is_some() { pool.rate(own.answered) } else { 0.0 }).collect();
+        let rate_of = |(errand, own): (&Errand, Vec<_>)| {
+            let count = own.len() as u32 * pool.per_request;
+            let checked =
+                || Some(errand.read(validator, own)).filter(|own| own.sample.is_some()).map_or(0, |own| own.answered);
+            pool.rate(if self.server.is_some() { count } else { checked() })
+        };
+        let rates: Vec<_> = errands.par_iter().zip(exchanges).map(rate_of).collect();
         let (least, mean) =
             (rates.iter().copied().fold(f64::MAX, f64::min), rates.iter().sum::<f64>() / rates.len() as f64);
         let (check_s, is_discarded) = (began.elapsed().as_secs_f64(), round.rules.probe.discards(strain));

@@ -40,7 +40,7 @@ pub fn routes<R: Shown>() -> [Route<R>; 8] {
     [
         Route {
             path: "/api/summary",
-            summary: "The checkpoint, kings, weights, versions, waits and alarms",
+            summary: "The checkpoint, kings, weights, versions, waits, remote workers and alarms",
             filters: &[],
             is_paged: false,
             answer: summary,

@@ -39,12 +39,14 @@ pub struct Order {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Record the rules that the configuration's [set] now gives
+    #[command(after_help = "Example: regnal order rules --from 2027-03-01T14:30 --reason \"a wider margin\"")]
     Rules {
         /// The block from which they apply, or a time such as 2027-01-31T14:30. It must not have passed
         #[arg(long, value_name = "BLOCK|TIME", value_parser = start)]
         from: Start,
     },
     /// Open a benchmark version, on which the king must defend its title. Under REAX, install a pool; under Witness, evaluate by this file
+    #[command(after_help = "Example: regnal order open week-12.yaml --reason \"this week's data\"")]
     Open {
         suite: PathBuf,
         /// Open nothing: only tell the node that a suite that it has used is now here
@@ -52,29 +54,38 @@ enum Action {
         moved: bool,
     },
     /// Cancel the version being drawn or, if there is none, close the current one. Under Witness, only follow
+    #[command(after_help = "Example: regnal order withdraw video --reason \"a dataset is mislabelled\"")]
     Withdraw {
         #[arg(default_value = "image")]
         lane: String,
     },
     /// Stop evaluating. The chain is still followed, and weights are still set
+    #[command(after_help = "Example: regnal order pause --reason \"changing a GPU\"")]
     Pause,
     /// Evaluate again
+    #[command(after_help = "Example: regnal order resume --reason \"the GPU is changed\"")]
     Resume,
     /// Refuse a hotkey's submissions, take its crown and pay it nothing
+    #[command(after_help = "Example: regnal order block 5Grw... --reason \"trained on a leaked holdout\"")]
     Block { hotkey: Hotkey },
     /// Let a blocked hotkey compete and be paid again
+    #[command(after_help = "Example: regnal order unblock 5Grw... --reason \"the appeal is upheld\"")]
     Unblock { hotkey: Hotkey },
     /// Strike out the result of a hotkey's latest model, and run it again
+    #[command(after_help = "Example: regnal order void 5Grw... --reason \"a faulty GPU ran it\"")]
     Void { hotkey: Hotkey },
     /// Publish the samples and outputs of a holdout that the latest version does not use
+    #[command(after_help = "Example: regnal order retire studio-holdout-a --reason \"it has leaked\"")]
     Retire {
         /// Its name in the suite file
         holdout: String,
     },
     /// Under REAX: replace the owner's approvals with those in this file
+    #[command(after_help = "Example: regnal order approvals approvals.json --reason \"Friday's awards\"")]
     Approvals { file: PathBuf },
     /// Under REAX: end the review of a hotkey's entry
     #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    #[command(after_help = "Example: regnal order review 5Grw... --release --reason \"its base is declared\"")]
     Review {
         hotkey: Hotkey,
         /// Let it go on
@@ -88,6 +99,7 @@ enum Action {
         copy: bool,
     },
     /// Under REAX: add a slot
+    #[command(after_help = "Example: regnal order slot 2027-03-01T16:30 --reason \"an outage took the last\"")]
     Slot {
         /// Such as 2027-01-31T16:30, in UTC
         #[arg(value_parser = parse_time)]
@@ -101,6 +113,7 @@ enum Action {
     },
     /// Under REAX: hold an engine's award until its source is published, or end the hold
     #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    #[command(after_help = "Example: regnal order source 5Grw... --published --reason \"the rebuild matches\"")]
     Source {
         hotkey: Hotkey,
         /// Its place is not paid, whatever the owner has approved
@@ -111,6 +124,9 @@ enum Action {
         published: bool,
     },
     /// Under REAX: give the engine title to an image that won it elsewhere
+    #[command(
+        after_help = "Example: regnal order seat-engine 5Grw... ghcr.io/OWNER/NAME@sha256:DIGEST --score 1.4 --reason \"the sitting champion\""
+    )]
     SeatEngine {
         hotkey: Hotkey,
         /// REGISTRY/NAME@sha256:DIGEST
@@ -120,6 +136,7 @@ enum Action {
         score: f64,
     },
     /// Under REAX: give the title to entries that won it elsewhere. Earlier titles move down a place
+    #[command(after_help = "Example: regnal order seat 5Grw...=OWNER/NAME@COMMIT --reason \"the sitting champion\"")]
     Seat {
         /// Several are co-champions
         #[arg(required = true, value_name = "SS58=OWNER/NAME@COMMIT", value_parser = member)]
@@ -130,6 +147,7 @@ enum Action {
     },
     /// Refuse a remote worker any work, or give it work again
     #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    #[command(after_help = "Example: regnal order worker east-0 --set-aside --reason \"its memory is faulty\"")]
     Worker {
         /// As under [workers.keys]
         name: String,
@@ -140,14 +158,17 @@ enum Action {
         reinstate: bool,
     },
     /// Try every failing job again now
+    #[command(after_help = "Example: regnal order retry --reason \"the disk is back\"")]
     Retry,
     /// Burn all emission, whoever has earned it
+    #[command(after_help = "Example: regnal order burn --reason \"the benchmark has leaked\"")]
     Burn {
         /// Pay by the rules again
         #[arg(long)]
         end: bool,
     },
     /// Hide from the rules a change on chain that makes them panic. The alarm gives the arguments
+    #[command(after_help = "Example: regnal order quarantine 4200100 --hotkey 5Grw... --reason \"it stops the node\"")]
     Quarantine {
         block: u64,
         /// Whose changes [default: everyone's]

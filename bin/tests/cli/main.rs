@@ -17,6 +17,7 @@ mod following;
 mod forgery;
 mod free;
 mod generators;
+mod help;
 mod hostile;
 mod miner;
 mod node;

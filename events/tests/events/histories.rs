@@ -2,12 +2,13 @@
 
 use fastrand::Rng;
 use regnal_events::{
-    Blocks, DeviceKind, Digest, Event, Observation, Order, Quarantine, Role, Rulebook, State,
+    Blocks, DeviceKind, Digest, Event, Hardware, Observation, Order, Quarantine, Role, Rulebook, State,
     chain::Change,
     codec::{decode, encode},
     gas::{self, Fact, Fetched, Gas, Inspection, Lane, Outcome, RunKind},
     jobs::{Job, Owed},
     sending::{Obstacle, Postponement, Route, Transaction},
+    workers::{Credit, Work, WorkerKey},
 };
 
 use crate::{
@@ -122,6 +123,22 @@ pub fn history(seed: u64) -> Subnet {
                 subnet.observe(Observation::Restored { discontinuity: None });
                 subnet.outage(64);
                 subnet.wait(64);
+            }
+            39 if rng.bool() => {
+                let (key, hardware) = (
+                    WorkerKey(Digest([rng.u8(..3); 32])),
+                    Hardware { kind: DeviceKind::Cpu, name: "cpu".into(), memory_gib: 0 },
+                );
+                let credit = Credit { key, name: "east".into(), hardware, shards: vec![[0, 16]], confirmed: 8 };
+                let jobs = subnet.state.owed().into_iter().map(|owed| owed.key).collect();
+                match rng.u8(..3) {
+                    0 => {
+                        _ = subnet
+                            .observe(Observation::Worked { jobs, work: Work { window: key.0, credits: vec![credit] } })
+                    }
+                    1 => _ = subnet.observe(Observation::Outvoted(credit)),
+                    _ => _ = subnet.try_order(Order::SetAside(key, !subnet.state.roster().is_set_aside(&key))),
+                }
             }
             38..40 => _ = subnet.try_order(Order::Resume),
             _ => {

@@ -1,5 +1,8 @@
 //! Who is alive, who gets which task, and whose word counts. It does no I/O, and is told the time.
 
+mod alarms;
+mod crews;
+
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
@@ -14,24 +17,22 @@ use anyhow::anyhow;
 use fastrand::Rng;
 use regnal_config::Workers;
 use regnal_events::{
-    Alarm, DeviceKind, Digest, Hardware,
+    Digest,
     workers::{Credit, Roster, Work, WorkerKey},
 };
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
+use self::crews::Pin;
 use super::{
     campaign::{Campaign, Part, Progress, Spool},
     plan::Plan,
-    report::{Condition, Report, Standing},
     wire::{Beat, Outcome, Task, Want, What},
 };
 use crate::worker::Done;
 
 /// A task that a worker has not owned to for this long has been lost on the way, or its result has.
 const RESEND: Duration = Duration::from_secs(3);
-/// After a start, every worker has been heard from by then.
-const GATHERING: Duration = Duration::from_millis(2500);
 const STRANGERS: usize = 16;
 
 pub struct Pending {
@@ -40,20 +41,16 @@ pub struct Pending {
     pub reply: oneshot::Sender<Done>,
 }
 
-/// Who may run a window's work.
-#[derive(Clone, Debug)]
-struct Pin {
-    worker: WorkerKey,
-    hardware: Hardware,
-}
-
 struct Member {
     beat: Beat,
     heard: Instant,
+    /// It has been heard without a break since then.
+    since: Instant,
 }
 
 pub struct Dispatcher {
     config: Workers,
+    names: BTreeMap<WorkerKey, String>,
     started: Instant,
     members: BTreeMap<WorkerKey, Member>,
     roster: Roster,
@@ -67,14 +64,11 @@ pub struct Dispatcher {
     rng: Rng,
 }
 
-fn is_alike(a: &Hardware, b: &Hardware) -> bool {
-    (a.kind, &a.name) == (b.kind, &b.name)
-}
-
 impl Dispatcher {
     pub fn new(config: Workers, now: Instant) -> Self {
         let (members, roster, culprits, pins, strangers, refused, passes) = Default::default();
         Self {
+            names: config.keys.iter().map(|(name, key)| (*key, name.clone())).collect(),
             config,
             started: now,
             members,
@@ -89,7 +83,7 @@ impl Dispatcher {
     }
 
     fn name(&self, worker: &WorkerKey) -> Option<&String> {
-        self.config.keys.iter().find(|(_, key)| *key == worker).map(|(name, _)| name)
+        self.names.get(worker)
     }
 
     fn is_trusted(&self, worker: &WorkerKey) -> bool {
@@ -137,7 +131,8 @@ impl Dispatcher {
             }
             return;
         };
-        if !self.members.get(&worker).is_some_and(|member| self.is_heard(member, now)) {
+        let since = self.members.get(&worker).filter(|member| self.is_heard(member, now)).map(|member| member.since);
+        if since.is_none() {
             info!("The worker {name} is here, with {}", beat.hardware.name);
         }
         for part in self.parts().filter(|part| beat.tasks.contains(&part.id)) {
@@ -147,7 +142,7 @@ impl Dispatcher {
                 *seen = now;
             }
         }
-        self.members.insert(worker, Member { beat, heard: now });
+        self.members.insert(worker, Member { beat, heard: now, since: since.unwrap_or(now) });
     }
 
     /// The first result for a task stands, from whichever worker may run it. `None` is one that is not signed.
@@ -195,57 +190,6 @@ impl Dispatcher {
         })
     }
 
-    /// A window keeps its kind of device, and a timed one its very worker, for as long as one is listed.
-    fn pin(&self, plan: &Plan) -> Option<Pin> {
-        let logged =
-            self.roster.last_on(&plan.window).map(|(worker, record)| Pin { worker, hardware: record.hardware.clone() });
-        let known = self.members.iter().map(|(key, member)| (key, &member.beat.hardware));
-        let known = known.chain(
-            self.roster
-                .records()
-                .iter()
-                .filter(|(key, _)| !self.members.contains_key(key))
-                .map(|(key, record)| (key, &record.hardware)),
-        );
-        let known = Vec::from_iter(known.filter(|(key, _)| self.is_trusted(key)));
-        let holds = |pin: &Pin| {
-            known
-                .iter()
-                .any(|(key, hardware)| is_alike(hardware, &pin.hardware) && (!plan.is_timed() || **key == pin.worker))
-        };
-        self.pins.get(&plan.window).cloned().filter(holds).or(logged.filter(holds))
-    }
-
-    /// The live workers that may run a plan.
-    fn crew(&self, plan: &Plan, now: Instant) -> Vec<WorkerKey> {
-        let Some(pin) = self.pin(plan) else { return Vec::new() };
-        let crew =
-            Vec::from_iter(self.live(now).filter(|(key, beat)| {
-                is_alike(&beat.hardware, &pin.hardware) && (!plan.is_timed() || *key == pin.worker)
-            }));
-        // If it fits none, one must still try, so that the rules can say whose fault that is.
-        let fits = |beat: &Beat| {
-            beat.hardware.kind == DeviceKind::Cpu || u64::from(beat.hardware.memory_gib) << 30 >= plan.model_bytes
-        };
-        let any_fits = crew.iter().any(|(_, beat)| fits(beat));
-        crew.into_iter().filter(|(_, beat)| !any_fits || fits(beat)).map(|(key, _)| key).collect()
-    }
-
-    /// A new window gets GPUs before CPUs, and then the kind with the most memory in all.
-    fn choose_pin(&self, now: Instant) -> Option<Pin> {
-        (now.duration_since(self.started) >= GATHERING || self.members.len() == self.config.keys.len()).then_some(())?;
-        let worth = |own: &Hardware| {
-            let alike = self.live(now).filter(|(_, beat)| is_alike(&beat.hardware, own));
-            (
-                own.kind == DeviceKind::Cuda,
-                alike.map(|(_, beat)| u64::from(beat.hardware.memory_gib.max(1))).sum::<u64>(),
-            )
-        };
-        self.live(now)
-            .max_by_key(|(_, beat)| worth(&beat.hardware))
-            .map(|(worker, beat)| Pin { worker, hardware: beat.hardware.clone() })
-    }
-
     /// Does all that is due, and gives the tasks to send.
     pub fn advance(&mut self, now: Instant) -> Vec<(WorkerKey, Task)> {
         let (mut passes, mut sent) = (std::mem::take(&mut self.passes), Vec::new());
@@ -268,8 +212,9 @@ impl Dispatcher {
             }
             if let Some(campaign) = campaign {
                 sent.extend(self.chase(campaign, &crew, now));
+                let expected = [crew.clone(), self.awaited(plan, &crew, now)].concat();
                 campaign.review(self.config.check_share, &mut self.rng, |barred| {
-                    crew.iter().any(|worker| !barred.contains(worker))
+                    expected.iter().any(|worker| !barred.contains(worker))
                 });
             }
             crews.push(crew);
@@ -289,9 +234,12 @@ impl Dispatcher {
             for part in campaign.iter_mut().flat_map(|campaign| &mut campaign.parts).filter(is_open) {
                 // A second task lets a worker fetch while it runs. Near the end, it would leave another idle.
                 let depth = if open > crew.len() { 2 } else { 1 };
+                let load = |worker: &WorkerKey| loads.get(worker).copied().unwrap_or_default();
+                if crew.iter().all(|worker| load(worker) >= depth) {
+                    break;
+                }
                 let allowed = Vec::from_iter(crew.iter().filter(|worker| !part.barred.contains(worker)));
                 let has_fresh = allowed.iter().any(|worker| !part.failed.contains(worker));
-                let load = |worker: &WorkerKey| loads.get(worker).copied().unwrap_or_default();
                 let free = allowed
                     .into_iter()
                     .filter(|worker| load(worker) < depth && !(has_fresh && part.failed.contains(worker)));
@@ -317,7 +265,7 @@ impl Dispatcher {
         let (mut again, mut hung) = (Vec::new(), None);
         for (index, part) in campaign.parts.iter_mut().enumerate() {
             let Progress::Held { worker, since, seen } = &mut part.progress else { continue };
-            if !crew.contains(worker) {
+            if crew.binary_search(worker).is_err() {
                 info!("A shard is taken back from the worker {}", self.name(worker).map_or("", String::as_str));
                 part.progress = Progress::Open;
             } else if now.duration_since(*since) > campaign.plan.patience() {
@@ -357,75 +305,5 @@ impl Dispatcher {
     fn credit(&self, key: WorkerKey) -> Option<Credit> {
         let (name, hardware) = (self.name(&key)?.clone(), self.members.get(&key)?.beat.hardware.clone());
         Some(Credit { key, name, hardware, shards: Vec::new(), confirmed: 0 })
-    }
-
-    pub fn report(&self, is_connected: bool, now: Instant) -> Report {
-        let standing = |(name, key): (&String, &WorkerKey)| {
-            let member = self.members.get(key);
-            let state = match member.filter(|member| self.is_heard(member, now)) {
-                _ if !self.is_trusted(key) => Condition::SetAside,
-                None => Condition::Absent,
-                Some(member) if member.beat.engine_revision != regnal_engine::REVISION => Condition::OtherRelease,
-                Some(member) if member.beat.tasks.is_empty() => Condition::Idle,
-                Some(_) => Condition::Busy,
-            };
-            let (samples, busy_ms) = member.map_or((0, 0), |member| (member.beat.samples, member.beat.busy_ms));
-            Standing {
-                name: name.clone(),
-                state,
-                device: member.map(|it| it.beat.hardware.name.clone()),
-                samples,
-                busy_seconds: busy_ms as f64 / 1e3,
-            }
-        };
-        let (workers, mut alarms) = (Vec::from_iter(self.config.keys.iter().map(standing)), Vec::new());
-        let mut raise = |key: String, text: String| alarms.push(Alarm::new(format!("workers/{key}"), text));
-        let has_waited = now.duration_since(self.started).as_secs_f64() > self.config.silence_seconds;
-        if !is_connected {
-            raise("broker".into(), "the broker cannot be reached, so nothing runs".into());
-        }
-        for Standing { name, state, .. } in
-            workers.iter().filter(|it| it.state != Condition::Absent || (is_connected && has_waited))
-        {
-            state
-                .remedy()
-                .into_iter()
-                .for_each(|remedy| raise(name.clone(), format!("the worker {name} is {state}; {remedy}")));
-        }
-        self.strangers.keys().for_each(|key| {
-            raise(
-                key.to_string(),
-                format!("a worker with the key {key} is not listed; if it is yours, add it under [workers.keys]"),
-            )
-        });
-        let mut waiting = 0;
-        for (pending, campaign) in &self.passes {
-            let crew = self.crew(&pending.plan, now);
-            let open = Vec::from_iter(
-                campaign
-                    .iter()
-                    .flat_map(|campaign| &campaign.parts)
-                    .filter(|part| matches!(part.progress, Progress::Open)),
-            );
-            waiting += open.len().max(campaign.is_none().into());
-            if crew.is_empty() && has_waited {
-                raise("none".into(), "a run waits, since no live worker has its window's kind of device; start one, or take those that had it off the list".into());
-            }
-            for pair in open
-                .iter()
-                .filter(|part| crew.iter().all(|worker| part.barred.contains(worker)))
-                .filter_map(|part| part.dispute())
-            {
-                let [a, b] = pair.map(|worker| self.name(&worker).cloned().unwrap_or_default());
-                raise(
-                    "dispute".into(),
-                    format!(
-                        "the workers {a} and {b} disagree, and their run waits; add a third, or run `regnal order worker NAME --set-aside`"
-                    ),
-                );
-            }
-        }
-        alarms.dedup();
-        Report { workers, waiting, refused: self.refused, alarms }
     }
 }
