@@ -55,7 +55,7 @@ def main() -> None:
         port = free.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "nginx.conf").write_text(
-            "daemon off; pid pid; error_log stderr; worker_rlimit_nofile 8192; events { worker_connections 4096; }"
+            "daemon off; pid pid; error_log stderr; worker_rlimit_nofile 20000; events { worker_connections 20000; }"
             f"http {{ access_log off; keepalive_requests 100000; server {{ listen 127.0.0.1:{port} backlog=4096;"
             f'return 200 "{REPLY}"; }} }}'
         )
@@ -66,9 +66,10 @@ def main() -> None:
                     (asyncio.run(flood(port)), ours(options.regnal, port, 1), ours(options.regnal, port, 2))
                     for _ in range(options.rounds)
                 ]
-                for pace in ([], ["--flood", "--threads", "1"]):
+                for miners in ("64", "128", "256"):
                     subprocess.run(
-                        [options.regnal, "bench", "probe", "--server", f"127.0.0.1:{port}", *pace], check=True
+                        [options.regnal, "bench", "probe", "--server", f"127.0.0.1:{port}", "--miners", miners],
+                        check=True,
                     )
             finally:
                 server.terminate()

@@ -139,7 +139,7 @@ impl BenchProbe {
         let mut barrages: Vec<_> =
             errands.par_iter().zip(addresses).map(|(errand, address)| (Some(address), errand.barrage())).collect();
         for (_, barrage) in barrages.iter_mut().filter(|_| self.flood) {
-            (barrage.release, barrage.window) = (Duration::ZERO, barrage.window * 10);
+            barrage.release = Duration::ZERO;
         }
         let (prepare_s, prober) =
             (began.elapsed().as_secs_f64(), Prober { signer, threads: self.threads.map_or(cores, usize::from) });
