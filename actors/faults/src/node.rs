@@ -22,7 +22,8 @@ use crate::{
 /// A block comes about every other tick.
 const FAULTY_TICKS: u64 = 400;
 /// After those, the node has this long to finish everything.
-const CALM_TICKS: u64 = 600;
+/// Long enough for an inference miner's average to stop moving the weights.
+const CALM_TICKS: u64 = 900;
 
 struct Node<G: Game> {
     log: Log<Disk>,
