@@ -23,6 +23,12 @@ fn is_alike(a: &Hardware, b: &Hardware) -> bool {
     (a.kind, &a.name) == (b.kind, &b.name)
 }
 
+impl Pin {
+    fn admits(&self, plan: &Plan, worker: WorkerKey, hardware: &Hardware) -> bool {
+        is_alike(hardware, &self.hardware) && (!plan.is_timed() || worker == self.worker)
+    }
+}
+
 impl Dispatcher {
     /// A window keeps its kind of device, and a timed one its very worker, for as long as one is listed.
     pub(super) fn pin(&self, plan: &Plan) -> Option<Pin> {
@@ -37,21 +43,14 @@ impl Dispatcher {
                 .map(|(key, record)| (key, &record.hardware)),
         );
         let known = Vec::from_iter(known.filter(|(key, _)| self.is_trusted(key)));
-        let holds = |pin: &Pin| {
-            known
-                .iter()
-                .any(|(key, hardware)| is_alike(hardware, &pin.hardware) && (!plan.is_timed() || **key == pin.worker))
-        };
+        let holds = |pin: &Pin| known.iter().any(|(key, hardware)| pin.admits(plan, **key, hardware));
         self.pins.get(&plan.window).cloned().filter(holds).or(logged.filter(holds))
     }
 
     /// The live workers that may run a plan, in order.
     pub(super) fn crew(&self, plan: &Plan, now: Instant) -> Vec<WorkerKey> {
         let Some(pin) = self.pin(plan) else { return Vec::new() };
-        let crew =
-            Vec::from_iter(self.live(now).filter(|(key, beat)| {
-                is_alike(&beat.hardware, &pin.hardware) && (!plan.is_timed() || *key == pin.worker)
-            }));
+        let crew = Vec::from_iter(self.live(now).filter(|(key, beat)| pin.admits(plan, *key, &beat.hardware)));
         // If it fits none, one must still try, so that the rules can say whose fault that is.
         let fits = |beat: &Beat| {
             beat.hardware.kind == DeviceKind::Cpu || u64::from(beat.hardware.memory_gib) << 30 >= plan.model_bytes

@@ -1,11 +1,6 @@
 //! Separate nodes and miners' servers on one simulated chain.
 
-use std::{
-    io::{BufRead, BufReader},
-    process::{Child, Stdio},
-    thread::sleep,
-    time::Duration,
-};
+use std::{process::Stdio, thread::sleep, time::Duration};
 
 use regnal_actors::chain::dev_hotkey;
 use regnal_events::{
@@ -15,24 +10,15 @@ use regnal_events::{
 use rustix::process::Signal;
 
 use super::{SMALL, furnish};
-use crate::{forgery::Forgery, subnet::Subnet};
+use crate::{common::Spawned, forgery::Forgery, subnet::Subnet};
 
 const TEMPO: u64 = 100;
 const ALPHA: u64 = 1_000_000_000;
 
-struct Miner(Child);
-
-impl Drop for Miner {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
-
 /// The last only follows.
 struct Network {
     nodes: Vec<Subnet>,
-    miners: Vec<Miner>,
+    miners: Vec<Spawned>,
 }
 
 impl Network {
@@ -69,15 +55,9 @@ impl Network {
         home.enrol(miner);
         home.ledger().seal(1);
         let chain = format!("--netuid 34 --network {} --hotkey keys/{miner}", home.endpoints[1].url());
-        let mut server = Miner(
-            home.desk
-                .command(&format!("witness serve {model} {chain} --listen 127.0.0.1:0 --json"))
-                .stdout(Stdio::piped())
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap(),
-        );
-        let line = BufReader::new(server.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        let mut serve = home.desk.command(&format!("witness serve {model} {chain} --listen 127.0.0.1:0 --json"));
+        let mut server = Spawned::of(serve.stderr(Stdio::null()));
+        let line = server.line();
         let address = serde_json::from_str::<serde_json::Value>(&line).unwrap()["listen"].as_str().unwrap().to_owned();
         home.run_on_chain(&format!("submit {model} --rules witness --key {address} {chain}")).exits(0);
         self.miners.push(server);
